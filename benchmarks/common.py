@@ -1,0 +1,36 @@
+"""What the benchmarks share. It needs only the standard library, like a bare GPU host."""
+
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+
+
+@dataclass
+class Timed:
+    seconds: float
+    peak_mib: float
+    out: str
+
+
+def timed(*command, **options):
+    """Run a command to its end: its wall time, its largest process's memory and its stdout."""
+    start = time.perf_counter()
+    with subprocess.Popen(map(str, command), stdout=subprocess.PIPE, text=True, **options) as child:
+        out = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed:\n{out[-3000:]}")
+    return Timed(time.perf_counter() - start, usage.ru_maxrss / 1024, out)
+
+
+def random_model(folder, family, dtype="bfloat16", **shape):
+    """Random weights of a real shape cost what real ones do."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        config = AutoConfig.for_model(family, **shape)
+        AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+    torch.cuda.empty_cache()

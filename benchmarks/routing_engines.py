@@ -1,0 +1,121 @@
+"""Tokens per second of a routing job, beside bare vLLM and beside transformers' router logits.
+
+    inferhouse run routing --model M --corpus FILE --emit-job JOB [--engine-arg ...]
+    python benchmarks/routing_engines.py JOB [--paths vllm bare-vllm torch router-logits]
+
+Each path is a process of its own on the job's prompts and settings, and start-up is left out.
+It needs only what the engine needs. `DIR --prepare` writes the model and corpus of the docs.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from common import random_model, timed
+
+QWEN3_30B_IN_8_LAYERS = {
+    "num_hidden_layers": 8,
+    "hidden_size": 2048,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+    "max_position_embeddings": 40960,
+}
+
+
+def prepare(folder, prompts):
+    random_model(folder / "model", "qwen3_moe", **QWEN3_30B_IN_8_LAYERS)
+    drawn = np.random.default_rng(0).integers(0, 150_000, (prompts, 7900)).tolist()
+    lines = (json.dumps({"token_ids": ids}) + "\n" for ids in drawn)
+    (folder / "corpus.jsonl").write_text("".join(lines))
+
+
+def engine(module):
+    return import_module(f"inferhouse_engine.{module}")
+
+
+def bare_vllm(job, prompts):
+    length = job.settings["longest_prompt"] + 1
+    llm, _ = engine("vllm_model").start(job, max_model_len=length, enable_prefix_caching=False)
+    from vllm import SamplingParams
+
+    one_token = SamplingParams(temperature=0, max_tokens=1, detokenize=False)
+    llm.generate([{"prompt_token_ids": [0] * 8}], one_token, use_tqdm=False)
+    requests = [{"prompt_token_ids": prompt.tolist()} for prompt in prompts]
+    start = time.perf_counter()
+    llm.generate(requests, one_token, use_tqdm=False)
+    return time.perf_counter() - start
+
+
+def router_logits(job, prompts):
+    """The usual script: one prompt at a time, top-k of the router logits, and a bincount."""
+    import torch
+
+    job.engine_args = {}
+    model, _ = engine("torch_model").load(job)
+
+    @torch.inference_mode()
+    def count(prompt):
+        ids = torch.tensor(prompt, device=model.device).long()[None]
+        layers = model(ids, output_router_logits=True, logits_to_keep=1, use_cache=False)
+        chosen = [z.topk(model.config.num_experts_per_tok).indices for z in layers.router_logits]
+        experts = job.settings["experts"]
+        return torch.stack([c.flatten().bincount(minlength=experts) for c in chosen]).cpu()
+
+    count(prompts[0][:8])
+    start = time.perf_counter()
+    sum(map(count, prompts))
+    return time.perf_counter() - start
+
+
+BASELINES = {"bare-vllm": bare_vllm, "router-logits": router_logits}
+
+
+def ours(folder, name):
+    """Runs a copy of the job beside it, which `inferhouse import` can land."""
+    copy = shutil.copytree(folder, f"{folder}-{name}", dirs_exist_ok=True)
+    job = engine("job").Job.load(folder)
+    job.engine, job.engine_args = name, job.engine_args if name == "vllm" else {}
+    job.save(Path(copy))
+    run = timed(sys.executable, "-m", "inferhouse_engine", cwd=copy)
+    return engine("job").Result.load(Path(copy)).run_s, run.peak_mib
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", type=Path)
+    parser.add_argument(
+        "--paths", nargs="+", default=["bare-vllm", "vllm", "router-logits", "torch"]
+    )
+    parser.add_argument("--prepare", type=int, metavar="PROMPTS", nargs="?", const=200)
+    parser.add_argument("--inside", choices=BASELINES, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.prepare:
+        return prepare(args.job, args.prepare)
+    sys.path.insert(0, str(args.job))
+    job = engine("job").Job.load(args.job)
+    if args.inside:
+        read = engine("routing").read_prompts
+        prompts = [prompt for shard in range(job.shards) for prompt in read(args.job, shard)]
+        return print("seconds", BASELINES[args.inside](job, prompts))
+    for path in args.paths:
+        if path in BASELINES:
+            run = timed(sys.executable, __file__, args.job, "--inside", path)
+            seconds, peak = float(run.out.rpartition("seconds ")[2].split()[0]), run.peak_mib
+        else:
+            seconds, peak = ours(args.job, path)
+        print(f"{path:14} {job.work / seconds:10,.0f} tokens/s {peak:8,.0f} MiB", flush=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()

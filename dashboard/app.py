@@ -1,0 +1,7 @@
+"""The dashboard's entry script."""
+
+import streamlit as st
+
+st.set_page_config(page_title="inferhouse", layout="wide")
+pages = [st.Page("pages/experts.py", title="Experts")]
+st.navigation(pages, position="top").run()

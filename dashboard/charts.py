@@ -1,0 +1,38 @@
+"""The charts' common language. The colours are Okabe and Ito's, which colour-blind readers can
+tell apart.
+"""
+
+from typing import Any
+
+import altair as alt
+from pandas import DataFrame
+
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PALETTE = [BLUE, ORANGE, GREEN, RED, "#56b4e9", "#cc79a7", "#999999", "#f0e442"]
+HEIGHT = 280
+
+
+def base(rows: DataFrame, height: int = HEIGHT) -> Any:
+    return alt.Chart(rows, height=height)
+
+
+def series(field: str, title: str | None = None) -> alt.Color:
+    legend = alt.Legend(orient="top", title=title)
+    return alt.Color(f"{field}:N", scale=alt.Scale(range=PALETTE), legend=legend)
+
+
+def percent(field: str, title: str) -> alt.Y:
+    return alt.Y(f"{field}:Q", title=title, axis=alt.Axis(format="%"))
+
+
+def index_axis(values: Any) -> alt.Axis:
+    """At most 16 upright labels for a long row of indexes."""
+    ordered = sorted(set(map(int, values)))
+    return alt.Axis(values=ordered[:: -(-len(ordered) // 16)], labelAngle=0)
+
+
+def tips(*plain: str, **formats: str) -> list[alt.Tooltip]:
+    return [
+        *(alt.Tooltip(field, title=field.replace("_", " ")) for field in plain),
+        *(alt.Tooltip(f, title=f.replace("_", " "), format=form) for f, form in formats.items()),
+    ]

@@ -1,0 +1,107 @@
+"""The parts that study pages are made of."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from textwrap import dedent
+from typing import Any
+
+import streamlit as st
+from pandas import DataFrame
+
+from inferhouse.warehouse import dump, reports, text
+from inferhouse.warehouse.duck import literal
+from inferhouse.warehouse.snapshot import Snapshot
+from inferhouse.warehouse.store import Warehouse
+from inferhouse.warehouse.tables.runs import Run
+
+
+@dataclass
+class Shown:
+    """The run on the page."""
+
+    run: Run
+    db: Snapshot
+
+    @property
+    def only(self) -> str:
+        return f"run_id = {literal(self.run.run_id)}"
+
+    def opening(self, headline: str, figures: dict[str, tuple[str, str]]) -> None:
+        """The answer in a sentence, then each figure with its definition."""
+        st.markdown(f"##### {text.markdown(headline)}")
+        for warning in self.run.warnings:
+            st.warning(text.markdown(warning))
+        for column, (label, (value, meaning)) in zip(
+            st.columns(len(figures)), figures.items(), strict=True
+        ):
+            column.metric(label, value, help=meaning, border=True)
+
+    def panel(
+        self, title: str, meaning: str, query: str, chart: Callable[[DataFrame], Any] | None = None
+    ) -> None:
+        """A chart, or else a table, with the query behind it and its rows to download."""
+        st.subheader(title, anchor=False)
+        st.caption(meaning)
+        rows = self.db.execute(query).df()
+        if rows.empty:
+            st.info("None in this run.")
+            return
+        if chart:
+            st.altair_chart(chart(rows), alt=title)
+        else:
+            table(rows)
+        with st.expander("SQL and rows", type="compact"):
+            st.code(dedent(query).strip(), "sql")
+            name = f"{self.run.run_id}-{title.lower().replace(' ', '-')}.csv"
+            st.download_button("Download CSV", lambda: self.csv(query), name, key=title)
+
+    def csv(self, query: str) -> str:
+        dump.to_csv(self.db.db.cursor().sql(query), out := io.StringIO())
+        return out.getvalue()
+
+    def provenance(self) -> None:
+        with st.expander("Provenance"):
+            st.markdown(text.facts(reports.provenance(self.run)))
+
+
+def table(rows: DataFrame) -> None:
+    def column(name: str) -> Any:
+        label = name.replace("_", " ")
+        if text.PERCENT.search(name):
+            return st.column_config.NumberColumn(label, format="percent")
+        if rows[name].dtype.kind in "fi" and not text.UNGROUPED.search(name):
+            return st.column_config.NumberColumn(label, format="localized")
+        return label
+
+    config = {name: column(name) for name in rows.columns}
+    st.dataframe(rows, hide_index=True, column_config=config, placeholder="n/a")
+
+
+def choose_run(study: str, first_command: str, place: Any) -> Shown:
+    """Stops the page where there is nothing to show."""
+    warehouse = Warehouse()
+    runs = warehouse.snapshot().rows(
+        "SELECT run_id, name, model, status, started_at FROM runs WHERE study = $study "
+        "ORDER BY status <> 'completed', landed_at DESC",
+        study=study,
+    )
+    if not runs:
+        st.info(f"There are no {study} runs in this warehouse yet. Make one with either of these:")
+        st.code(f"inferhouse demo\n{first_command}", "bash")
+        st.stop()
+    labels = {
+        run["run_id"]: " · ".join(
+            filter(None, [run["name"], run["run_id"], (run["model"] or "").split("/")[-1]])
+        )
+        + ("" if run["status"] == "completed" else f" ({run['status']})")
+        for run in runs
+    }
+    run_id = place.selectbox("Run", labels, format_func=labels.get, key="run", bind="query-params")
+    db = warehouse.snapshot(run_id)
+    shown = Shown(db.find(run_id), db)
+    if shown.run.status != "completed":
+        st.error(text.markdown(f"This run {shown.run.status}: {shown.run.error}"))
+        shown.provenance()
+        st.stop()
+    return shown

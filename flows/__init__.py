@@ -1,0 +1,1 @@
+"""Prefect flows, one to a file."""

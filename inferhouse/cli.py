@@ -1,0 +1,76 @@
+"""The `inferhouse` command. A subcommand's module is imported only when it runs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Group, Parameter
+
+from inferhouse.warehouse.errors import InferhouseError
+
+COMMANDS = {
+    "Measure": {
+        "demo": ("run:demo", "Run each study on a small real model."),
+        "run": ("run:app", "Run a study as a Prefect flow, and land its results."),
+        "import": ("imports:import_", "Land results that were made elsewhere."),
+    },
+    "Read": {
+        "runs": ("runs:runs", "List the runs, newest first."),
+        "report": ("results:report", "Say what a run found."),
+        "sql": ("sql:sql", "Query the warehouse."),
+        "export": ("results:export", "Write a run in another tool's format."),
+        "dashboard": ("serve:dashboard", "Serve the dashboard on this machine."),
+    },
+    "Manage": {
+        "label": ("runs:label", "Name or tag a run."),
+        "delete": ("runs:delete", "Delete runs."),
+    },
+}
+
+app = App(
+    name="inferhouse",
+    help="Measure how a language model is served, and decide from the results.",
+    help_format="markdown",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for title, commands in COMMANDS.items():
+    group = Group.create_ordered(title)
+    for place, (name, (target, summary)) in enumerate(commands.items()):
+        app.command(
+            f"inferhouse.commands.{target}", name=name, help=summary, group=group, sort_key=place
+        )
+
+
+@app.meta.default
+def dispatch(
+    *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    warehouse: Annotated[
+        Path | None,
+        Parameter(
+            env_var="INFERHOUSE_WAREHOUSE",
+            help="The warehouse's folder. By default in your data folder.",
+            group="Everywhere",
+        ),
+    ] = None,
+) -> None:
+    if warehouse:
+        os.environ["INFERHOUSE_WAREHOUSE"] = str(warehouse.expanduser().absolute())
+    app(tokens)
+
+
+def main() -> None:
+    try:
+        app.meta(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        from duckdb import Error as QueryError
+
+        from inferhouse.warehouse.text import printable
+
+        if not isinstance(error, InferhouseError | OSError | QueryError):
+            raise
+        sys.exit(f"error: {printable(str(error))}")

@@ -1,0 +1,46 @@
+"""The import command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from inferhouse.commands.options import Name, Tags
+from inferhouse.commands.summary import announce
+from inferhouse.tasks.progress import say, status
+from inferhouse.warehouse.errors import InferhouseError, InputError
+from inferhouse.warehouse.store import Warehouse
+
+
+def import_(
+    paths: Annotated[list[Path], Parameter(help="Files, or folders to search.")],
+    /,
+    *,
+    name: Name = None,
+    tag: Tags = None,
+    replace: Annotated[bool, Parameter(help="Read content anew that has already landed.")] = False,
+) -> None:
+    from inferhouse.warehouse.readers import discover
+
+    found = []
+    for path in paths:
+        entries = list(discover.walk(path))
+        if not (runs := [(place, reader) for place, reader in entries if reader]):
+            raise InputError(path, f"nothing here is a format that import reads: {discover.KNOWN}.")
+        if others := [place for place, reader in entries if not reader]:
+            say(f"Passing over {len(others):,} files of no known format, such as {others[0]}.")
+        found += runs
+
+    warehouse, failures = Warehouse(), []
+    for number, (place, reader) in enumerate(found):
+        try:
+            with status("Importing") as show:
+                show(str(place), number, len(found) if len(found) > 1 else None)
+                landed = warehouse.land(discover.source(place, reader), name, tag or (), replace)
+        except InputError as error:
+            failures.append(str(error))
+        else:
+            announce(warehouse, *landed)
+    warehouse.tidy()
+    if failures:
+        raise InferhouseError("\nerror: ".join(failures))

@@ -1,0 +1,100 @@
+"""Commands that run studies."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from inferhouse.tasks.engine.job import PACKAGE, Job
+from inferhouse.tasks.routing.params import RoutingParams
+from inferhouse.warehouse.errors import InferhouseError, RunFailedError
+
+Flat = Parameter(name="*")
+EmitJob = Annotated[
+    Path | None,
+    Parameter(help="Run nothing: write the job and the engine to this folder, for another host."),
+]
+
+app = App(name="run")
+
+
+@app.command
+def routing(*, params: Annotated[RoutingParams, Flat], emit_job: EmitJob = None) -> None:
+    """Count the tokens that each expert of each MoE layer receives."""
+    if emit_job:
+        from inferhouse.tasks.jobs import new_job
+        from inferhouse.tasks.routing.job import write_inputs
+
+        job = new_job("routing", params, params.model, params.engine)
+        return _emit(job, emit_job, lambda folder: write_inputs(params, job, folder))
+    with _flows() as landed:
+        from inferhouse.flows.routing import routing
+
+        landed.append(routing(params))
+    return None
+
+
+def demo() -> None:
+    with _flows() as landed:
+        from inferhouse.flows.demo import demo
+
+        landed += demo()
+
+
+@contextmanager
+def _flows() -> Iterator[list[str]]:
+    """Run flows quietly, on a temporary server if none is configured, then sum up their runs."""
+    from inferhouse.commands.summary import announce
+    from inferhouse.tasks.progress import say
+    from inferhouse.warehouse.store import Warehouse
+
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    warehouse = Warehouse()
+    run_ids: list[str] = []
+    say("Starting Prefect.", "dim")
+    try:
+        yield run_ids
+    except RunFailedError as error:
+        print(error.run_id, flush=True)
+        say(f"Recorded as failed run {error.run_id}, in {warehouse.layout.runs / error.run_id}.")
+        raise
+    except RuntimeError as error:
+        if "Failed to reach API" in str(error):
+            cure = "Start that Prefect server, or unset PREFECT_API_URL to run without one."
+            raise InferhouseError(f"{error}. {cure}") from error
+        raise
+    for run_id in run_ids:
+        announce(warehouse, warehouse.snapshot(run_id).find(run_id))
+    where = ""
+    if "INFERHOUSE_WAREHOUSE" in os.environ:
+        where = f" --warehouse {shlex.quote(str(warehouse.layout.root))}"
+    program = "inferhouse" if shutil.which("inferhouse") else shlex.quote(sys.argv[0])
+    say(f"\nRead it:  {program} report {run_ids[-1]}{where}\nSee it:   {program} dashboard{where}")
+
+
+def _emit(job: Job, target: Path, write_inputs: Callable[[Path], None]) -> None:
+    from inferhouse.tasks.jobs import pack
+    from inferhouse.tasks.progress import say
+
+    if target.exists() and any(target.iterdir()):
+        raise InferhouseError(f"{target} is not empty. Give --emit-job a new folder.")
+    target.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.absolute().parent) as scratch:
+        (folder := Path(scratch, "job")).mkdir()
+        write_inputs(folder)
+        pack(job, folder)
+        folder.replace(target)
+    say(
+        f"Wrote a {job.study} job for the {job.engine} engine to {target}.\n"
+        f"On the other host, in that folder:  python -m {PACKAGE} [--model MODEL_FOLDER]\n"
+        f"Then, with the folder back here:    inferhouse import {shlex.quote(str(target))}"
+    )

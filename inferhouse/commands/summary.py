@@ -1,0 +1,18 @@
+"""What a command says once a run has landed."""
+
+from inferhouse.tasks.progress import say
+from inferhouse.warehouse import reports
+from inferhouse.warehouse.store import Warehouse
+from inferhouse.warehouse.tables.runs import Run
+
+
+def announce(warehouse: Warehouse, run: Run, fresh: bool = True) -> None:
+    print(run.run_id, flush=True)
+    title = " ".join(filter(None, [run.study, "run", run.run_id, run.name and f"({run.name})"]))
+    if not fresh:
+        say(f"Already landed as {title}. --replace reads it anew.")
+        return
+    say(f"Landed {title}.", "bold")
+    say(reports.build(warehouse, run)["headline"])
+    for warning in run.warnings:
+        say(f"Warning: {warning}", "yellow")

@@ -1,0 +1,16 @@
+# Deployments of inferhouse's flows. docs/operations.md says how to use them.
+name: inferhouse
+
+# The flows come from the installed package, so workers pull nothing.
+pull: []
+
+deployments:
+  - name: routing
+    description: Count the tokens that each expert of each MoE layer receives.
+    entrypoint: inferhouse.flows.routing.routing
+    tags: [inferhouse, routing]
+    work_pool:
+      name: gpu
+      job_variables:
+        env:
+          DO_NOT_TRACK: "1"

@@ -1,0 +1,5 @@
+"""The engine process: a job folder in, raw files out.
+
+This package runs under any Python that has PyTorch or vLLM, as a copy named `inferhouse_engine`.
+It therefore uses relative imports, and nothing of Prefect, DuckDB or the rest of inferhouse.
+"""

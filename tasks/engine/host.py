@@ -1,0 +1,25 @@
+"""What the engine runs on."""
+
+import os
+import platform
+import sys
+from typing import Any
+
+LIBRARIES = ("numpy", "torch", "transformers", "triton", "vllm")
+
+
+def versions() -> dict[str, str]:
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return {"python": platform.python_version(), **loaded}
+
+
+def hardware() -> dict[str, Any]:
+    import torch
+
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": torch.cpu.get_capabilities().get("cpu_name"),
+        "cpu_cores": os.cpu_count(),
+        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
+        "gpus": [torch.cuda.get_device_name(gpu) for gpu in range(torch.cuda.device_count())],
+    }

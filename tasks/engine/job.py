@@ -1,0 +1,95 @@
+"""The job folder, as the flow, the engine and the warehouse all see it. Standard library only.
+
+job.json            what to run
+inputs/<n>.npz      the work, in shards
+outputs/<n>.npz     one for each finished shard
+result.json         how the engine ended
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+PACKAGE = "inferhouse_engine"
+PROGRESS = "inferhouse: done "
+SHARD_PROMPTS = 128
+
+
+class EngineError(Exception):
+    """A failure whose message already names the cause and the cure."""
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Lend a draft to write, which takes the place of `path` only once it is complete."""
+    draft = path.with_name(f".{path.name}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def input_path(folder: Path, shard: int) -> Path:
+    return folder / "inputs" / f"{shard:05}.npz"
+
+
+def output_path(folder: Path, shard: int) -> Path:
+    return folder / "outputs" / f"{shard:05}.npz"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+@dataclass
+class Record:
+    FILE: ClassVar[str]
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**json.loads((folder / cls.FILE).read_bytes()))
+
+    def save(self, folder: Path) -> None:
+        with whole(folder / self.FILE) as draft:
+            draft.write_text(json.dumps(asdict(self), indent=2))
+
+
+@dataclass
+class Job(Record):
+    FILE = "job.json"
+
+    study: str
+    engine: str
+    model: str
+    revision: str | None = None
+    dtype: str | None = None
+    engine_args: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    shards: int = 0
+    work: int = 0
+    """What progress counts up to, in the study's own unit."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """Columns of the run, which the engine carries and never reads."""
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if Path(self.model).is_dir() else self.revision
+
+
+@dataclass
+class Result(Record):
+    FILE = "result.json"
+
+    started_at: str = field(default_factory=now)
+    finished_at: str | None = None
+    error: str | None = None
+    load_s: float | None = None
+    run_s: float | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    hardware: dict[str, Any] = field(default_factory=dict)
+    engine_settings: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,55 @@
+"""The shards of a routing job: prompts in, checked counts out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .job import EngineError, input_path, output_path, whole
+
+WARM_UP = [np.zeros(8, np.int32)]
+
+
+def read_prompts(folder: Path, shard: int) -> list[NDArray[np.int32]]:
+    with np.load(input_path(folder, shard)) as file:
+        return np.split(file["token_ids"], np.cumsum(file["lengths"])[:-1])
+
+
+@dataclass
+class Counts:
+    """`counts` and `gate_weights` are [prompts, 2, layers, experts], and `tokens` [prompts, 2].
+    The axis of 2 is prefill and decode. Counts that do not add up cannot be made.
+    """
+
+    layer_ids: list[int]
+    top_k: int
+    tokens: NDArray[np.int64]
+    counts: NDArray[np.int32]
+    gate_weights: NDArray[np.float32]
+
+    def __post_init__(self) -> None:
+        sums = self.counts.sum(-1)
+        for prompt, phase, layer in np.argwhere(sums != self.top_k * self.tokens[..., None])[:1]:
+            raise EngineError(
+                f"Layer {self.layer_ids[layer]} shows {sums[prompt, phase, layer]} distinct expert "
+                f"choices for {self.tokens[prompt, phase]} {('prefill', 'decode')[phase]} tokens "
+                f"at top-{self.top_k}, so its routing cannot be counted. Under vLLM a fused kernel "
+                "is the usual cause: set --engine-arg kernel_config.moe_backend=cutlass (or "
+                "triton), or --engine-arg enforce_eager=true."
+            )
+        if not np.isfinite(self.gate_weights).all():
+            raise EngineError("The model's gate weights are not finite. Try a wider --dtype.")
+
+    def save(self, folder: Path, shard: int) -> None:
+        with whole(output_path(folder, shard)) as draft:
+            np.savez(
+                draft,
+                counts=self.counts.sum((0, 1)),
+                layer_ids=self.layer_ids,
+                total_tokens=self.tokens.sum(),
+                top_k=self.top_k,
+                prompt_tokens=self.tokens,
+                prompt_counts=self.counts,
+                prompt_gate_weights=self.gate_weights,
+            )

@@ -1,0 +1,111 @@
+"""Count routing with transformers, from the arguments that each layer's experts are called with.
+
+Router logits would not do: grouped and biased routers do not pick their largest logits.
+"""
+
+import re
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import GenerationConfig
+
+from . import torch_model
+from .job import SHARD_PROMPTS, EngineError, Job
+from .routing import WARM_UP, Counts, read_prompts
+from .tally import IGNORED, Tally
+
+EXPERTS = re.compile(r"\.(\d+)\.(?:\w+\.)*experts$")
+UNSUPPORTED = "transformers does not show which experts this model runs. Use --engine vllm."
+
+
+def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Group prompts of like length, so that a batch fits `budget` with at most a fifth padding."""
+    batch: list[int] = []
+    for prompt in sorted(range(len(lengths)), key=lambda prompt: -lengths[prompt]):
+        if batch:
+            width = lengths[batch[0]]
+            real = sum(lengths[member] for member in batch) + lengths[prompt]
+            if width * (len(batch) + 1) > min(budget, 1.25 * real):
+                yield batch
+                batch = []
+        batch.append(prompt)
+    yield batch
+
+
+class Engine:
+    def __init__(self, job: Job) -> None:
+        self.model, self.settings = torch_model.load(job)
+        self.device = self.model.device
+        self.new_tokens: int = job.settings["max_new_tokens"]
+        self.stops = torch.tensor(job.settings["stop_token_ids"], device=self.device).long()
+        # Replaced, not merged: a model's own penalties and sampling would change what is decoded.
+        self.model.generation_config = GenerationConfig(
+            max_new_tokens=max(1, self.new_tokens),
+            do_sample=False,
+            use_cache=self.new_tokens > 1,
+            eos_token_id=job.settings["stop_token_ids"] or None,
+            pad_token_id=0,
+        )
+        experts = {
+            int(match[1]): module
+            for name, module in self.model.get_decoder().named_modules()
+            if (match := EXPERTS.search(f".{name}"))
+        }
+        if not experts:
+            raise EngineError(UNSUPPORTED)
+        self.calls: dict[int, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in experts}
+        for layer, module in experts.items():
+            module.register_forward_pre_hook(partial(self._record, layer))
+        self.top_k = 0
+        self.tally = Tally(SHARD_PROMPTS, len(experts), job.settings["experts"], self.device)
+        list(self._count(WARM_UP))
+
+    def run(self, folder: Path, shards: Iterable[int]) -> Iterator[int]:
+        for shard in shards:
+            counts = yield from self._count(read_prompts(folder, shard))
+            counts.save(folder, shard)
+
+    def _record(self, layer: int, _module: torch.nn.Module, args: tuple[Any, ...]) -> None:
+        match args:
+            case (_, torch.Tensor(dtype=torch.int64 | torch.int32) as ids, torch.Tensor() as gates):
+                self.top_k = ids.shape[-1]
+                self.calls[layer].append((ids.to(self.device), gates.to(self.device)))
+            case _:
+                raise EngineError(UNSUPPORTED)
+
+    def _count(self, prompts: list[NDArray[np.int32]]) -> Generator[int, None, Counts]:
+        tokens = np.array([(len(prompt), 0) for prompt in prompts])
+        budget = 16_384 if self.device.type == "cuda" else 2_048
+        for batch in batches([len(prompt) + self.new_tokens for prompt in prompts], budget):
+            tokens[batch, 1] = self._generate([prompts[slot] for slot in batch], batch)
+            yield int(tokens[batch, 0].sum())
+        return Counts(list(self.calls), self.top_k, tokens, *self.tally.take(0, len(prompts)))
+
+    @torch.no_grad()
+    def _generate(self, prompts: list[NDArray[np.int32]], slots: list[int]) -> list[int]:
+        """Tally one batch, and return how many tokens each prompt decoded."""
+        rows = [torch.from_numpy(prompt).long() for prompt in prompts]
+        padded = torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left").to(self.device)
+        real = padded >= 0
+        output = self.model.generate(padded.clamp(min=0), attention_mask=real.long())
+        # The last generated token is never fed back, and a stop token ends its row.
+        live = torch.isin(output[:, padded.shape[1] : -1], self.stops).cumsum(1) == 0
+
+        prefill = 2 * torch.tensor(slots, device=self.device)[:, None]
+        bins = [torch.where(real, prefill, IGNORED), torch.where(live, prefill + 1, IGNORED).T]
+        row_bins = torch.cat([part.flatten() for part in bins])
+        ids, gates = (
+            torch.stack(
+                [torch.cat([call[part] for call in calls]) for calls in self.calls.values()]
+            )
+            for part in (0, 1)
+        )
+        self.tally.add(ids, gates, row_bins)
+        for calls in self.calls.values():
+            calls.clear()
+        return live.sum(1).tolist()

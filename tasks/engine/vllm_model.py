@@ -1,0 +1,44 @@
+"""Start vLLM on a job's model."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .job import EngineError, Job
+
+LOOPBACK = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOOPBACK_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def start(job: Job, **defaults: Any) -> tuple[Any, dict[str, Any]]:
+    """vLLM's `LLM` and the settings that it started with; the job's own win over `defaults`."""
+    args = job.engine_args
+    if args.get("distributed_executor_backend") != "ray" and args.get("nnodes", 1) == 1:
+        os.environ.update(LOOPBACK | os.environ)
+    # Workers import this package by name.
+    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    try:
+        from vllm import LLM
+        from vllm.platforms import current_platform
+    except ImportError as error:
+        raise EngineError(
+            f"The engine's Python cannot import vLLM ({error}). "
+            "Give --engine-python a Python that can, or use --engine torch."
+        ) from error
+
+    settings = {
+        "model": job.model,
+        "revision": job.hub_revision,
+        "dtype": job.dtype or ("float32" if current_platform.is_cpu() else "auto"),
+        "skip_tokenizer_init": True,
+        "language_model_only": True,
+        **defaults,
+        **args,
+    }
+    llm = LLM(**settings)
+    return llm, settings | {"dtype": str(llm.model_config.dtype).removeprefix("torch.")}

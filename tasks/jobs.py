@@ -1,0 +1,64 @@
+"""What every study's job has in common."""
+
+import re
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from inferhouse.tasks import engine, models
+from inferhouse.tasks.engine.job import PACKAGE, Job
+from inferhouse.tasks.environments import has_nvidia_gpu
+from inferhouse.tasks.params import EngineParams
+from inferhouse.warehouse.errors import InferhouseError
+
+SECRET = re.compile(r"(hf[_-])?token|api[_-]key")
+
+
+def new_job(study: str, params: EngineParams, model: str, chosen_engine: str | None) -> Job:
+    args = params.engine_args()
+    if secrets := [key for key in args if SECRET.fullmatch(key)]:
+        raise InferhouseError(
+            f"Engine arguments are stored with the run, so leave out {secrets[0]}. Set HF_TOKEN."
+        )
+    provenance: dict[str, Any] = {
+        "name": params.name,
+        "tags": params.tag,
+        "params": params.model_dump(mode="json", exclude={"name", "tag"}),
+        "versions": {name: version(name) for name in ("inferhouse", "duckdb", "prefect")},
+    }
+    return Job(
+        study,
+        chosen_engine or ("vllm" if has_nvidia_gpu() else "torch"),
+        model,
+        args.pop("revision", params.revision),
+        params.dtype,
+        args,
+        provenance=provenance,
+    )
+
+
+def pin_model(job: Job) -> models.Model:
+    """Look the job's model up, so that the tokenizer and the engine get the same revision."""
+    model = models.locate(job.model, job.revision, job.engine_args.get("trust_remote_code") is True)
+    job.model, job.revision = model.name, model.revision
+    return model
+
+
+def token_limit(job: Job, model: models.Model, new_tokens: int) -> int:
+    """The longest prompt that leaves room for `new_tokens`."""
+    limit = (model.context or 2**31) - new_tokens
+    if isinstance(served := job.engine_args.get("max_model_len"), int) and served > 0:
+        limit = served - max(1, new_tokens)
+    if limit < 1:
+        raise InferhouseError(
+            f"{new_tokens:,} new tokens leave no room for a prompt. Ask for fewer."
+        )
+    return limit
+
+
+def pack(job: Job, folder: Path) -> None:
+    """Add the job file and the engine package, after which the folder runs anywhere."""
+    job.save(folder)
+    source = Path(engine.__file__).parent
+    shutil.copytree(source, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))

@@ -1,0 +1,64 @@
+"""The parameters that studies share. Flows, Prefect's forms and the command line all read these."""
+
+import ast
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+def _existing(path: Path) -> Path:
+    if not (path := path.expanduser()).is_file():
+        raise ValueError(f"{path} is not a file")
+    return path.absolute()
+
+
+def _assignment(text: str) -> str:
+    if "=" not in text[1:]:
+        raise ValueError(f"{text!r} is not KEY=VALUE")
+    return text
+
+
+File = Annotated[Path, AfterValidator(_existing)]
+Engine = Literal["torch", "vllm"]
+
+
+class StudyParams(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    name: str | None = None
+    """A name for the run."""
+    tag: list[str] = Field(default_factory=list)
+    """A tag for the run. Repeat for more."""
+
+
+class EngineParams(StudyParams):
+    revision: str | None = None
+    """The model's branch, tag or commit on the Hugging Face Hub."""
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    """By default float32 on a CPU, and the model's own on a GPU."""
+    engine_python: File | None = None
+    """The Python that runs the engine, such as that of your own vLLM build."""
+    engine_arg: list[Annotated[str, AfterValidator(_assignment)]] = Field(default_factory=list)
+    """KEY=VALUE for vLLM's `LLM` or transformers' `from_pretrained`. VALUE can be JSON, and KEY
+    can be dotted. Repeat for more."""
+
+    def engine_args(self) -> dict[str, Any]:
+        args: dict[str, Any] = {}
+        for key, _, value in (text.partition("=") for text in self.engine_arg):
+            *parents, last = key.strip(" -").replace("-", "_").split(".")
+            group = args
+            for parent in parents:
+                group = group.setdefault(parent, {})
+            group[last] = _value(value)
+        return args
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return text

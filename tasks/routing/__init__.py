@@ -1,0 +1,1 @@
+"""The routing study: its inputs and its plans."""

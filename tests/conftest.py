@@ -1,0 +1,125 @@
+import functools
+import json
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from support import COMMAND, ROOT, unavailable
+
+from inferhouse import cli
+from inferhouse.warehouse.store import Warehouse
+
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_prefect_home(tmp_path_factory):
+    os.environ.pop("PREFECT_API_URL", None)
+    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
+
+
+@pytest.fixture(autouse=True)
+def _own_warehouse(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFERHOUSE_WAREHOUSE", str(tmp_path / "warehouse"))
+
+
+@pytest.fixture
+def warehouse():
+    return Warehouse()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (folder := ROOT.parent / "shared" / "data").is_dir():
+        pytest.skip("the folder of real inputs, ../shared/data, is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    import tiny
+
+    @functools.cache
+    def make(family, **overrides):
+        return tiny.save(family, tmp_path_factory.mktemp(family), **overrides)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def vllm_python():
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        pytest.skip("vLLM's CPU kernels are built for x86 Linux only")
+    script = ROOT / "scripts" / "build_vllm_cpu.py"
+    built = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    if built.returncode:
+        unavailable(f"vLLM did not build: {built.stderr[-2000:]}")
+    return Path(built.stdout.strip())
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Run `inferhouse` in this process or, with `installed`, as the real program."""
+
+    def run(*words, fails=False, installed=False):
+        words = [str(word) for word in words]
+        capfd.readouterr()
+        code = 0
+        if installed:
+            code = subprocess.run([COMMAND, *words], timeout=900).returncode
+        else:
+            monkeypatch.setattr(sys, "argv", ["inferhouse", *words])
+            try:
+                cli.main()
+            except SystemExit as stop:
+                code = stop.code
+                if isinstance(code, str):
+                    print(code, file=sys.stderr)
+        outcome = Outcome(code, *capfd.readouterr())
+        assert bool(outcome.code) == fails, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def sql(command):
+    return lambda query: command("sql", query, "--format", "json").json
+
+
+@pytest.fixture
+def jsonl(tmp_path):
+    def write(rows, name="rows.jsonl"):
+        (path := tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def counts_file(tmp_path):
+    def write(counts, layer_ids=None, name="counts.npz", **more):
+        layer_ids = range(len(counts)) if layer_ids is None else layer_ids
+        np.savez(tmp_path / name, counts=counts, layer_ids=layer_ids, **more)
+        return tmp_path / name
+
+    return write

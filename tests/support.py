@@ -1,0 +1,87 @@
+"""Helpers that tests of several studies share."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parents[1]
+COMMAND = Path(sys.executable).with_name("inferhouse")
+SMALL_VLLM = {
+    "enforce_eager": True,
+    "kv_cache_memory_bytes": 2**26,
+    "block_size": 32,
+    "max_num_seqs": 8,
+    "max_num_batched_tokens": 64,
+}
+
+
+def unavailable(reason):
+    """CI has installed everything, so there a missing part is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def engine_args(**args):
+    return [f"--engine-arg={key}={value}" for key, value in args.items()]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.1)
+    return found
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def family(pid):
+    with suppress(psutil.Error):
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    return []
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.Error):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if running(process)]
+
+
+def addresses(pid):
+    """Every address that a process and its descendants listen on or talk to."""
+    found = set()
+    for process in family(pid):
+        with suppress(psutil.Error):
+            for link in process.net_connections():
+                found |= {end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end}
+    return found
+
+
+@contextmanager
+def background(*words, **options):
+    process = subprocess.Popen([str(word) for word in words], **options)
+    try:
+        yield process
+    finally:
+        members = family(process.pid)
+        process.terminate()
+        for member in psutil.wait_procs(members, 20)[1]:
+            with suppress(psutil.Error):
+                member.kill()
+        process.wait()

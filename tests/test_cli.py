@@ -1,0 +1,60 @@
+import csv
+import io
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from inferhouse.warehouse import text
+
+
+def test_a_run_is_found_by_id_prefix_name_or_latest(command, counts_file):
+    old, new = (
+        command("import", counts_file([[n, 1]]), "--name", "nightly").out.strip() for n in (1, 2)
+    )
+
+    def found(reference):
+        return command("report", reference, "--format", "json").json["run"]["run_id"]
+
+    assert [found(it) for it in (old, old[:6], "nightly", "latest")] == [old, old, new, new]
+    assert "inferhouse runs" in command("report", "nope", fails=True).err
+    assert "several runs" in command("delete", "nightly", fails=True).err
+    command("delete", new)
+    command("label", old, "--name", "kept", "--tag", "pinned")
+    assert [run["name"] for run in command("runs", "--tag", "pinned", "--format=json").json] == [
+        "kept"
+    ]
+    assert found("latest") == old
+
+
+def test_sql_formats(command):
+    query = "SELECT -1 AS n, '=cmd()' AS t, 'nan'::DOUBLE AS x, NULL AS z, 'a,\"b' AS q"
+    assert command("sql", query, "--format", "json").json == [
+        {"n": -1, "t": "=cmd()", "x": None, "z": None, "q": 'a,"b'}
+    ]
+    rows = list(csv.reader(io.StringIO(command("sql", query, "--format", "csv").out)))
+    assert rows == [["n", "t", "x", "z", "q"], ["-1", "'=cmd()", "nan", "", 'a,"b']]
+    assert "expert_coverage" in command("sql", "SHOW TABLES").out
+    assert "nope" in command("sql", "SELECT nope FROM runs", fails=True).err
+
+
+@pytest.mark.parametrize("words", [["--help"], ["sql", "FROM runs"], ["runs"]])
+def test_quick_commands_import_nothing_heavy(words):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "inferhouse", *words],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert not imported & {"prefect", "torch", "pandas", "pyarrow", "streamlit", "pydantic"}
+
+
+@given(st.text("ab1 *_[]()<>`#|&;:/!\\~$\n", min_size=1))
+def test_text_stays_text_in_markdown(name):
+    tokens = MarkdownIt().parseInline(f"x {text.markdown(name)} x")[0].children
+    assert {token.type for token in tokens} == {"text"}
+    assert "".join(token.content for token in tokens).split() == ["x", *name.split(), "x"]

@@ -1,0 +1,1 @@
+"""The store: immutable Parquet files, and the SQL views over them."""

@@ -1,0 +1,92 @@
+"""warehouse.duckdb: views over the runs' files, for any DuckDB client.
+
+The views glob, so a commit never opens this file. It is written only when it is new, has moved or
+is out of date, and then in place, since analysts keep tables of their own in it.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+import duckdb
+
+from inferhouse.warehouse import duck, views
+from inferhouse.warehouse.duck import Connection
+from inferhouse.warehouse.layout import Layout, pattern
+from inferhouse.warehouse.tables import TABLES
+from inferhouse.warehouse.tables.runs import RUN
+from inferhouse.warehouse.tables.table import Table
+
+OLDEST_CLIENT = "v1.0.0"
+
+
+@contextmanager
+def alone(layout: Layout) -> Iterator[Connection | None]:
+    """The catalog if no client has it open, and None otherwise."""
+    try:
+        db = duck.connect(layout.catalog, storage_compatibility_version=OLDEST_CLIENT)
+    except (duckdb.IOException, duckdb.ConnectionException):
+        yield None
+    else:
+        with closing(db):
+            yield db
+
+
+def refresh(layout: Layout) -> None:
+    """Bring the views up to date. If a client holds the file, a later command does."""
+    queries = _queries(layout)
+    described = [(name, views.meanings(name), views.VIEWS.get(name)) for name in views.NAMES]
+    digest = hashlib.sha256(repr((queries, described)).encode()).hexdigest()
+    stamp = layout.root / ".views"
+    if layout.catalog.exists() and stamp.exists() and stamp.read_text() == digest:
+        return
+    if not os.access(layout.root, os.W_OK):
+        return
+    _write_empty_parts(layout)
+    if layout.catalog.exists():
+        with alone(layout) as db:
+            if not db:
+                return
+            _define(db, queries)
+    else:
+        with layout.staging() as staged:
+            with alone(Layout(staged)) as db:
+                assert db
+                _define(db, queries)
+            with suppress(FileExistsError):
+                layout.catalog.hardlink_to(Layout(staged).catalog)
+    stamp.write_text(digest)
+
+
+def _queries(layout: Layout) -> dict[str, str]:
+    def scan(table: Table) -> str:
+        return table.scan([f"{pattern(layout.runs)}/*/{table.name}.parquet"])
+
+    heads = f"{scan(RUN)} QUALIFY commits = max(commits) OVER (PARTITION BY run_id)"
+    # The heads are listed before the rows, so every part that they name is found.
+    tables = {
+        name: "SELECT stored.* EXCLUDE _part FROM (SELECT unnest(parts) AS _part FROM "
+        f"internal.heads) AS live JOIN ({scan(table)}) AS stored USING (_part)"
+        for name, table in TABLES.items()
+    }
+    return {"heads": heads, **tables, **{name: view.query for name, view in views.VIEWS.items()}}
+
+
+def _define(db: Connection, queries: dict[str, str]) -> None:
+    db.begin()
+    db.execute("CREATE SCHEMA IF NOT EXISTS internal")
+    db.execute(f"CREATE OR REPLACE VIEW internal.heads AS {queries['heads']}")
+    for name in views.with_inputs(views.NAMES):
+        views.define(db, name, queries[name])
+    db.commit()
+
+
+def _write_empty_parts(layout: Layout) -> None:
+    """A glob that matches nothing is an error, so each table has one file without rows."""
+    (empty := layout.runs / ".empty").mkdir(exist_ok=True)
+    with layout.staging() as staged, duck.connect() as db:
+        for table in [RUN, *TABLES.values()]:
+            if not (target := empty / f"{table.name}.parquet").exists():
+                db.sql(table.scan([])).write_parquet(str(staged / target.name))
+                (staged / target.name).replace(target)

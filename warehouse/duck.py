@@ -1,0 +1,31 @@
+"""DuckDB connections, and text that is safe inside SQL."""
+
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+Connection = duckdb.DuckDBPyConnection
+Row = dict[str, Any]
+
+
+def connect(database: Path | str = ":memory:", **settings: Any) -> Connection:
+    defaults: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "enable_external_file_cache": False,
+        "temp_directory": str(Path(tempfile.gettempdir(), f"inferhouse-{uuid.uuid4().hex}")),
+    }
+    db = duckdb.connect(database, config=defaults | settings)
+    db.execute("SET enable_progress_bar = false")
+    return db
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def rows(cursor: Connection) -> list[Row]:
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

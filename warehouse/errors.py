@@ -1,0 +1,39 @@
+"""Failures that are the user's to mend, shown without a traceback."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class InferhouseError(Exception):
+    """Its message names the cause and the cure."""
+
+
+class InputError(InferhouseError):
+    """A fault in a file that the user brought."""
+
+    def __init__(self, place: object, cause: str) -> None:
+        super().__init__(place, cause)
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.args[1]}"
+
+
+class RunFailedError(InferhouseError):
+    """A study failed, and was recorded as this run."""
+
+    def __init__(self, run_id: str, cause: str) -> None:
+        super().__init__(run_id, cause)
+        self.run_id = run_id
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def explain(error: "ValidationError") -> str:
+    """Pydantic's first complaint, on one line."""
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"]))
+    cause = first["msg"].removeprefix("Value error, ")
+    return f"{field}: {cause}." if field else f"{cause}."

@@ -1,0 +1,28 @@
+"""Exports of routing runs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from inferhouse.tasks.engine.job import whole
+from inferhouse.warehouse.reports.routing import measure
+from inferhouse.warehouse.snapshot import Snapshot
+from inferhouse.warehouse.tables.runs import Run
+
+
+def npz(
+    db: Snapshot, run: Run, out: Path, category: str | None = None, phase: str | None = None
+) -> None:
+    """`counts` [layers, experts], `layer_ids` and, where it is known, `total_tokens`."""
+    data = measure(db, run, category, phase)
+    total = data["balance"]["tokens"]
+    with whole(out) as draft, draft.open("wb") as file:
+        np.savez_compressed(
+            file,
+            counts=[layer["tokens"] for layer in data["load"]],
+            layer_ids=[layer["layer"] for layer in data["load"]],
+            **({"total_tokens": total} if total else {}),
+        )
+
+
+FORMATS = {"npz": npz}

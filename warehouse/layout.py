@@ -1,0 +1,116 @@
+"""The warehouse folder, and the one atomic step by which anything enters it.
+
+format.json             the format version
+runs/<id>/              a run's first commit: run.parquet, a file for each table, raw/
+runs/<id>.<n>/          later commits; the last one's run.parquet lists the parts that count
+index/<generation>/     the small tables of all runs in one file each; can be rebuilt
+staging/<uuid>/         work in progress, which no reader looks at
+warehouse.duckdb        views over runs/, for any DuckDB client
+"""
+
+import glob
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferhouse.warehouse.errors import InferhouseError
+
+FORMAT = 1
+GRACE_S = 600
+"""How long files outlive their replacement, so that no query loses one that it has listed."""
+
+
+def commit_name(run_id: str, commits: int) -> str:
+    return run_id if commits == 1 else f"{run_id}.{commits}"
+
+
+def pattern(path: Path) -> str:
+    """A path for DuckDB, which would read `[` and `*` in it as a glob."""
+    return glob.escape(str(path))
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(staged: Path, target: Path) -> bool:
+    """Make a staged folder durable and give it its name. False if another writer took the name."""
+    for path in [*staged.rglob("*"), staged]:
+        sync(path)
+    try:
+        staged.rename(target)
+    except OSError:
+        if target.exists():
+            return False
+        raise
+    sync(target.parent)
+    return True
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def index(self) -> Path:
+        return self.root / "index"
+
+    @property
+    def catalog(self) -> Path:
+        return self.root / "warehouse.duckdb"
+
+    def prepare(self) -> None:
+        """Create the warehouse if it is new, and refuse a folder that is something else."""
+        marker = self.root / "format.json"
+        if self.runs.exists() and not marker.exists():
+            raise InferhouseError(
+                f"{self.root} has a runs folder but no {marker.name}, so it is not a warehouse. "
+                "Give --warehouse a new or empty folder."
+            )
+        if not marker.exists():
+            with self.staging() as staged:
+                (staged / marker.name).write_text(json.dumps({"format": FORMAT}))
+                sync(staged / marker.name)
+                (staged / marker.name).replace(marker)
+        if (found := json.loads(marker.read_bytes())["format"]) > FORMAT:
+            raise InferhouseError(
+                f"{self.root} is a warehouse of format {found}, and this release reads up to "
+                f"{FORMAT}. Upgrade inferhouse."
+            )
+        self.runs.mkdir(exist_ok=True)
+
+    @contextmanager
+    def staging(self) -> Iterator[Path]:
+        folder = self.root / "staging" / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def commits(self) -> list[str]:
+        return [name for name in os.listdir(self.runs) if name[0] != "."]  # noqa: PTH208
+
+    def heads(self) -> dict[str, str]:
+        """Each run's last commit."""
+        last: dict[str, int] = {}
+        for name in self.commits():
+            run_id, _, number = name.partition(".")
+            last[run_id] = max(last.get(run_id, 0), int(number or 1))
+        return {run_id: commit_name(run_id, commits) for run_id, commits in last.items()}
+
+    def generations(self) -> list[Path]:
+        return sorted(self.index.glob("[0-9]*"))

@@ -1,0 +1,103 @@
+"""The outputs of a routing job, read one shard at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job, output_path
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InputError
+from inferhouse.warehouse.readers.files import json_lines
+from inferhouse.warehouse.stage import Stage
+from inferhouse.warehouse.tables import routing as tables
+from inferhouse.warehouse.tables.routing import PHASES
+
+PROMPTS = "prompts.jsonl"
+
+
+def land(folder: Path, job: Job, stage: Stage) -> list[str]:
+    """Write the run's tables, and return its warnings."""
+    prompts = [prompt for _, prompt in json_lines(folder / PROMPTS)]
+    stage.write_chunks(tables.PROMPT_EXPERT_COUNTS, _cells(folder, job, prompts))
+    stage.write(tables.ROUTING_PROMPTS, pa.Table.from_pylist(prompts))
+    with np.load(output_path(folder, 0)) as first:
+        shape = {"layers": first["layer_ids"].tolist(), "experts": first["counts"].shape[1]}
+        top_k = int(first["top_k"])
+    stage.write(
+        tables.ROUTING_TRAFFIC,
+        f"""
+        SELECT category, phase, count(*) AS prompts, sum(tokens) AS tokens,
+            {top_k} AS experts_per_token
+        FROM routing_prompts
+        UNPIVOT (tokens FOR phase IN (prefill_tokens AS prefill, decode_tokens AS decode))
+        WHERE tokens > 0
+        GROUP BY category, phase
+        ORDER BY category, phase DESC
+        """,
+    )
+    stage.write(
+        tables.EXPERT_COUNTS,
+        f"""
+        WITH used AS (
+            SELECT category, phase, layer, expert,
+                sum(tokens) AS tokens, sum(gate_weight) AS gate_weight
+            FROM prompt_expert_counts
+            GROUP BY ALL
+        )
+        SELECT category, phase, layer, expert,
+            coalesce(used.tokens, 0) AS tokens, coalesce(gate_weight, 0) AS gate_weight
+        FROM routing_traffic
+        CROSS JOIN unnest({shape["layers"]}) AS layers(layer)
+        CROSS JOIN range({shape["experts"]}) AS experts(expert)
+        LEFT JOIN used USING (category, phase, layer, expert)
+        ORDER BY category, phase DESC, layer, expert
+        """,
+    )
+    if not (cuts := [prompt for prompt in prompts if prompt["cut_tokens"]]):
+        return []
+    return [
+        f"{len(cuts):,} of {len(prompts):,} prompts were cut to {cuts[0]['prefill_tokens']:,} "
+        f"tokens, leaving out {sum(cut['cut_tokens'] for cut in cuts):,}."
+    ]
+
+
+def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
+    """The non-zero counts of each shard. Notes each prompt's decoded tokens on the way."""
+    categories = pa.array([prompt["category"] for prompt in prompts]).dictionary_encode()
+    for shard in range(job.shards):
+        first = shard * SHARD_PROMPTS
+        members = prompts[first : first + SHARD_PROMPTS]
+        arrays = _checked(output_path(folder, shard), members)
+        for member, decoded in zip(members, arrays["prompt_tokens"][:, 1].tolist(), strict=True):
+            member["decode_tokens"] = decoded
+        cells = prompt, phase, layer, expert = np.nonzero(arrays["prompt_counts"])
+        yield pa.table(
+            {
+                "prompt_id": first + prompt,
+                "category": categories.take(first + prompt),
+                "phase": pa.DictionaryArray.from_arrays(phase, PHASES),
+                "layer": arrays["layer_ids"][layer],
+                "expert": expert,
+                "tokens": arrays["prompt_counts"][cells],
+                "gate_weight": arrays["prompt_gate_weights"][cells],
+            }
+        )
+
+
+def _checked(path: Path, prompts: list[Row]) -> dict[str, NDArray[Any]]:
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+    except (ValueError, BadZipFile) as error:
+        raise InputError(path, f"damaged ({error}). Copy it again.") from error
+    tokens = arrays["prompt_tokens"]
+    if tokens[:, 0].tolist() != [prompt["prefill_tokens"] for prompt in prompts]:
+        raise InputError(path, f"its prompts are not those in {PROMPTS}: is it another job's?")
+    if (arrays["prompt_counts"].sum(-1) != arrays["top_k"] * tokens[..., None]).any():
+        raise InputError(path, "its layers do not sum to tokens x top_k.")
+    return arrays

@@ -1,0 +1,94 @@
+"""One commit to one run, written where no reader looks and then published whole."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from inferhouse.warehouse import duck
+from inferhouse.warehouse.duck import literal
+from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.layout import commit_name, pattern, publish
+from inferhouse.warehouse.tables.runs import RUN, Run
+from inferhouse.warehouse.tables.table import Table
+
+
+class ConflictError(InferhouseError):
+    """Another process committed to the run first."""
+
+
+class Stage:
+    def __init__(self, runs: Path, folder: Path, run_id: str, previous: Run | None) -> None:
+        self.runs, self.folder, self.run_id, self.previous = runs, folder, run_id, previous
+        self.commits = previous.commits + 1 if previous else 1
+        self.name = commit_name(run_id, self.commits)
+        self.parts: list[str] = []
+        self.db = duck.connect()
+
+    def write(self, table: Table, source: object, params: duck.Row | None = None) -> None:
+        """Store a query's rows or Arrow data. Columns go by name, and absent ones are NULL.
+        The stage's later queries can read them under the table's name.
+        """
+        if isinstance(source, str):
+            relation = self.db.sql(source, params=params)
+        else:
+            relation = self.db.from_arrow(source)
+        part = f"{self.name}/{table.name}"
+        values = {column: f'"{column}"' for column in relation.columns}
+        values |= {"run_id": literal(self.run_id), "_part": literal(part)}
+        columns = ", ".join(
+            f'{values.get(name, "NULL")}::{kind} AS "{name}"' for name, kind in table.types.items()
+        )
+        path = self.folder / f"{table.name}.parquet"
+        relation.select(columns).write_parquet(str(path), compression="zstd")
+        self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan([pattern(path)])}")
+        self.parts.append(part)
+
+    def write_chunks(self, table: Table, chunks: Iterator[Any]) -> None:
+        """Store Arrow tables of one schema, holding one in memory at a time."""
+        import pyarrow as pa
+
+        failures = []
+
+        def batches(head: Any) -> Iterator[Any]:
+            try:
+                for chunk in chain([head], chunks):
+                    yield from chunk.to_batches(max_chunksize=2**17)
+            except Exception as error:  # DuckDB would wrap it in an error of its own.
+                failures.append(error)
+
+        head = next(chunks)
+        self.write(table, pa.RecordBatchReader.from_batches(head.schema, batches(head)))
+        if failures:
+            raise failures[0]
+
+    def write_rows(self, table: Table, rows: list[duck.Row]) -> None:
+        """Store a few rows that have the same keys."""
+        columns = ", ".join(
+            f'unnest(${name}::{table.types[name]}[]) AS "{name}"' for name in rows[0]
+        )
+        self.write(table, f"SELECT {columns}", {name: [r[name] for r in rows] for name in rows[0]})
+
+    def keep(self, folder: Path, *ignored: str) -> None:
+        """Store a copy of the raw files."""
+        shutil.copytree(folder, self.folder / "raw", ignore=shutil.ignore_patterns(*ignored))
+        self.parts.append(f"{self.name}/raw")
+
+    def commit(self, run: Run) -> Run:
+        """Publish what was written, in addition to the earlier parts that `run` still lists."""
+        landed_at = run.landed_at or datetime.now(UTC)
+        run = replace(
+            run,
+            run_id=self.run_id,
+            commits=self.commits,
+            parts=run.parts + self.parts,
+            landed_at=landed_at,
+            started_at=run.started_at or landed_at,
+        )
+        self.write_rows(RUN, [run.to_row()])
+        if not publish(self.folder, self.runs / self.name):
+            raise ConflictError(f"Another process has just changed run {self.run_id}. Try again.")
+        return run

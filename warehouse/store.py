@@ -1,0 +1,81 @@
+"""The warehouse's front door: read it, and land, label or delete runs."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from inferhouse.warehouse import catalog, upkeep
+from inferhouse.warehouse.layout import Layout
+from inferhouse.warehouse.snapshot import Snapshot
+from inferhouse.warehouse.stage import ConflictError, Stage
+from inferhouse.warehouse.tables.runs import Run
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that can land as one run."""
+
+    digest: str
+    """Of its content. The run's id is the start of it, so the same content lands once."""
+    read: Callable[[Stage], Run]
+
+
+class Warehouse:
+    def __init__(self, root: Path | None = None) -> None:
+        chosen = root or os.environ.get("INFERHOUSE_WAREHOUSE") or user_data_path("inferhouse")
+        self.layout = Layout(Path(chosen).expanduser().resolve())
+        self.layout.prepare()
+        catalog.refresh(self.layout)
+
+    def snapshot(self, *run_ids: str) -> Snapshot:
+        return Snapshot(self.layout, *run_ids)
+
+    def land(
+        self, source: Source, name: str | None = None, tags: Sequence[str] = (), anew: bool = False
+    ) -> tuple[Run, bool]:
+        """The source's run, and whether it was read now. `anew` reads even a known source."""
+        run_id = source.digest[:12]
+        known = self.snapshot(run_id).head(run_id)
+        if known and known.status != "deleted" and not anew:
+            return self.label(known, name, tags), False
+        try:
+            with self._stage(run_id, known) as stage:
+                run = source.read(stage)
+                if known:
+                    run = _labelled(run, known.name, known.tags)
+                return stage.commit(_labelled(run, name, tags)), True
+        except ConflictError:
+            return self.land(source, name, tags, anew)
+
+    def label(
+        self, run: Run, name: str | None, tags: Sequence[str] = (), untag: Sequence[str] = ()
+    ) -> Run:
+        labelled = _labelled(run, name, tags)
+        labelled.tags = [tag for tag in labelled.tags if tag not in untag]
+        if labelled == run:
+            return run
+        with self._stage(run.run_id, run) as stage:
+            return stage.commit(labelled)
+
+    def delete(self, run: Run) -> None:
+        with self._stage(run.run_id, run) as stage:
+            stage.commit(Run(run.study, status="deleted"))
+
+    def tidy(self) -> None:
+        """Call after a batch of changes."""
+        upkeep.tidy(self.layout)
+
+    @contextmanager
+    def _stage(self, run_id: str, previous: Run | None) -> Iterator[Stage]:
+        with self.layout.staging() as folder:
+            stage = Stage(self.layout.runs, folder, run_id, previous)
+            with closing(stage.db):
+                yield stage
+
+
+def _labelled(run: Run, name: str | None, tags: Sequence[str]) -> Run:
+    return replace(run, name=name or run.name, tags=sorted({*run.tags, *tags}))

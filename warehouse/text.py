@@ -1,0 +1,74 @@
+"""Figures as people read them, and users' text that stays text."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+from inferhouse.warehouse.duck import Row
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+MARKUP = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)(?!\d\d)|(?<=www)\.|@")
+FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?$)[=+\-@\t\r]")
+PERCENT = re.compile(r"(^|_)(mass|ratio|share|rate)$")
+UNGROUPED = re.compile(r"(^|_)(id|pid|line|layer|expert)$")
+
+
+def printable(text: str) -> str:
+    """Without the characters that a terminal would obey."""
+    return CONTROL.sub("\ufffd", text)
+
+
+def markdown(text: str) -> str:
+    return MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def spreadsheet(text: str) -> str:
+    """With an apostrophe before anything that a spreadsheet would run as a formula."""
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def figure(value: object, column: str = "") -> str:
+    match value:
+        case None:
+            return "n/a"
+        case bool():
+            return "yes" if value else "no"
+        case float() | int() if PERCENT.search(column):
+            return f"{value:.1%}"
+        case float():
+            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        case int() if not UNGROUPED.search(column):
+            return f"{value:,}"
+        case datetime():
+            return f"{value.astimezone():%Y-%m-%d %H:%M}"
+        case list():
+            return ", ".join(figure(item, column) for item in value)
+        case dict():
+            known = ((key, item) for key, item in value.items() if item not in (None, [], {}))
+            return ", ".join(f"{key}={item}" for key, item in known)
+    return str(value)
+
+
+def table(rows: Sequence[Row]) -> str:
+    """A Markdown table, with numbers to the right."""
+    if not rows:
+        return "None."
+    columns = []
+    for name in rows[0]:
+        cells = [markdown(name.replace("_", " ")), *(markdown(figure(r[name], name)) for r in rows)]
+        width = min(max(3, *map(len, cells)), 40)
+        if any(isinstance(row[name], int | float) for row in rows):
+            cells, rule = [cell.rjust(width) for cell in cells], "-" * (width - 1) + ":"
+        else:
+            cells, rule = [cell.ljust(width) for cell in cells], "-" * width
+        columns.append([cells[0], rule, *cells[1:]])
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
+
+
+def facts(row: Row) -> str:
+    """A Markdown list of the values that are known."""
+    return "\n".join(
+        f"- **{name.replace('_', ' ')}:** {markdown(figure(value, name))}"
+        for name, value in row.items()
+        if value not in (None, [], {})
+    )
