@@ -60,7 +60,7 @@ def router_logits(job, prompts):
     """The usual script: one prompt at a time, top-k of the router logits, and a bincount."""
     import torch
 
-    job.engine_args = {}
+    job.engine_args = {"experts_implementation": None}  # transformers chooses
     model, _ = engine("torch_model").load(job)
 
     @torch.inference_mode()

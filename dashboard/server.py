@@ -12,6 +12,7 @@ OPTIONS = {
     "server.fileWatcherType": "none",
     "browser.gatherUsageStats": False,
     "client.toolbarMode": "viewer",
+    "client.disableDataExport": True,  # Our own downloads keep formulas as text.
     "client.showErrorLinks": False,
     "theme.light.primaryColor": "#0072b2",
     "theme.dark.primaryColor": "#56b4e9",

@@ -16,7 +16,7 @@ from inferhouse.tasks.progress import status
 from inferhouse.warehouse.errors import InferhouseError
 
 LOG = "engine.log"
-LOGGED_ERROR = re.compile(r"(?:^|\] )(?:\w+\.)*(\w*(?:Error|Exception): .+)")
+LOGGED_ERROR = re.compile(r"(?:^|pid=\d+\) |ERROR .*?\] )(?:\w+\.)*(\w*(?:Error|Exception): .+)")
 SECOND_HAND = re.compile("initialization failed|EngineDeadError|Worker failed")
 
 

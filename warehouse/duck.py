@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 
 Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
 Row = dict[str, Any]
 
 

@@ -1,15 +1,14 @@
 """One commit to one run, written where no reader looks and then published whole."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from inferhouse.warehouse import duck
-from inferhouse.warehouse.duck import literal
+from inferhouse.warehouse.duck import Relation, literal
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.layout import commit_name, pattern, publish
 from inferhouse.warehouse.tables.runs import RUN, Run
@@ -32,38 +31,21 @@ class Stage:
         """Store a query's rows or Arrow data. Columns go by name, and absent ones are NULL.
         The stage's later queries can read them under the table's name.
         """
-        if isinstance(source, str):
-            relation = self.db.sql(source, params=params)
-        else:
-            relation = self.db.from_arrow(source)
-        part = f"{self.name}/{table.name}"
-        values = {column: f'"{column}"' for column in relation.columns}
-        values |= {"run_id": literal(self.run_id), "_part": literal(part)}
-        columns = ", ".join(
-            f'{values.get(name, "NULL")}::{kind} AS "{name}"' for name, kind in table.types.items()
-        )
-        path = self.folder / f"{table.name}.parquet"
-        relation.select(columns).write_parquet(str(path), compression="zstd")
-        self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan([pattern(path)])}")
-        self.parts.append(part)
+        with self._part(table) as path:
+            self._typed(table, source, params).write_parquet(str(path), compression="zstd")
 
-    def write_chunks(self, table: Table, chunks: Iterator[Any]) -> None:
-        """Store Arrow tables of one schema, holding one in memory at a time."""
-        import pyarrow as pa
+    def write_chunks(self, table: Table, chunks: Iterable[object]) -> None:
+        """Store a stream of Arrow tables, holding one in memory at a time."""
+        from pyarrow.parquet import ParquetWriter
 
-        failures = []
-
-        def batches(head: Any) -> Iterator[Any]:
-            try:
-                for chunk in chain([head], chunks):
-                    yield from chunk.to_batches(max_chunksize=2**17)
-            except Exception as error:  # DuckDB would wrap it in an error of its own.
-                failures.append(error)
-
-        head = next(chunks)
-        self.write(table, pa.RecordBatchReader.from_batches(head.schema, batches(head)))
-        if failures:
-            raise failures[0]
+        schema = self.db.sql(table.scan([])).to_arrow_table().schema
+        repetitive = [name for name, kind in table.types.items() if kind not in ("FLOAT", "DOUBLE")]
+        with (
+            self._part(table) as path,
+            ParquetWriter(path, schema, compression="zstd", use_dictionary=repetitive) as writer,
+        ):
+            for chunk in chunks:
+                writer.write_table(self._typed(table, chunk).to_arrow_table())
 
     def write_rows(self, table: Table, rows: list[duck.Row]) -> None:
         """Store a few rows that have the same keys."""
@@ -92,3 +74,19 @@ class Stage:
         if not publish(self.folder, self.runs / self.name):
             raise ConflictError(f"Another process has just changed run {self.run_id}. Try again.")
         return run
+
+    def _typed(self, table: Table, source: object, params: duck.Row | None = None) -> Relation:
+        if isinstance(source, str):
+            relation = self.db.sql(source, params=params)
+        else:
+            relation = self.db.from_arrow(source)
+        values = {column: f'"{column}"' for column in relation.columns}
+        values |= {"run_id": literal(self.run_id), "_part": literal(f"{self.name}/{table.name}")}
+        typed = (f'{values.get(c, "NULL")}::{kind} AS "{c}"' for c, kind in table.types.items())
+        return relation.select(", ".join(typed))
+
+    @contextmanager
+    def _part(self, table: Table) -> Iterator[Path]:
+        yield (path := self.folder / f"{table.name}.parquet")
+        self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan([pattern(path)])}")
+        self.parts.append(f"{self.name}/{table.name}")

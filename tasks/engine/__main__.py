@@ -58,7 +58,7 @@ def main() -> str | None:
         result.error = str(error)
     except Exception as error:
         traceback.print_exc()
-        result.error = f"{type(error).__name__}: {error}"
+        result.error = f"{type(error).__name__}: {error}"[:2000]
     result.finished_at, result.versions = now(), host.versions()
     result.save(folder)
     return result.error

@@ -86,7 +86,7 @@ class Engine:
             yield int(tokens[batch, 0].sum())
         return Counts(list(self.calls), self.top_k, tokens, *self.tally.take(0, len(prompts)))
 
-    @torch.no_grad()
+    @torch_model.inference()
     def _generate(self, prompts: list[NDArray[np.int32]], slots: list[int]) -> list[int]:
         """Tally one batch, and return how many tokens each prompt decoded."""
         rows = [torch.from_numpy(prompt).long() for prompt in prompts]

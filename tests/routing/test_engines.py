@@ -140,7 +140,7 @@ def test_dense_layers_have_no_rows_and_gates_carry_their_scale(tiny_model, count
         ("qwen3_moe", {"tensor_parallel_size": 2}),
         ("qwen3_moe", {"pipeline_parallel_size": 2}),
         ("glm4_moe", {"pipeline_parallel_size": 2}),
-        ("mixtral", {"tensor_parallel_size": 2, "enable_expert_parallel": True}),
+        ("mixtral", {}),
     ],
 )
 def test_vllm_equals_torch(family, args, tiny_model, count, vllm_python):

@@ -77,7 +77,7 @@ def test_a_dense_model_is_refused_without_its_weights(command, sql, tiny_model, 
 def test_an_interrupted_run_is_recorded_and_leaves_no_process(stop, sql, tiny_model, jsonl):
     corpus = jsonl([{"token_ids": [1] * 200}] * 20_000)
     words = COMMAND, "run", "routing", "--model", tiny_model("mixtral"), "--corpus", corpus
-    with background(*words) as run:
+    with background(*words, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)) as run:
         wait_for(lambda: any("inferhouse_engine" in p.cmdline() for p in alive(family(run.pid))))
         members = family(run.pid)
         run.send_signal(stop)

@@ -67,7 +67,7 @@ def land(folder: Path, job: Job, stage: Stage) -> list[str]:
 
 
 def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
-    """The non-zero counts of each shard. Notes each prompt's decoded tokens on the way."""
+    """The non-zero counts of a few prompts at a time. Fills in their decoded tokens."""
     categories = pa.array([prompt["category"] for prompt in prompts]).dictionary_encode()
     for shard in range(job.shards):
         first = shard * SHARD_PROMPTS
@@ -75,18 +75,20 @@ def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
         arrays = _checked(output_path(folder, shard), members)
         for member, decoded in zip(members, arrays["prompt_tokens"][:, 1].tolist(), strict=True):
             member["decode_tokens"] = decoded
-        cells = prompt, phase, layer, expert = np.nonzero(arrays["prompt_counts"])
-        yield pa.table(
-            {
-                "prompt_id": first + prompt,
-                "category": categories.take(first + prompt),
-                "phase": pa.DictionaryArray.from_arrays(phase, PHASES),
-                "layer": arrays["layer_ids"][layer],
-                "expert": expert,
-                "tokens": arrays["prompt_counts"][cells],
-                "gate_weight": arrays["prompt_gate_weights"][cells],
-            }
-        )
+        for start in range(0, len(members), 16):
+            some = slice(start, start + 16)
+            cells = prompt, phase, layer, expert = np.nonzero(arrays["prompt_counts"][some])
+            yield pa.table(
+                {
+                    "prompt_id": first + start + prompt,
+                    "category": categories.take(first + start + prompt),
+                    "phase": pa.DictionaryArray.from_arrays(phase, PHASES),
+                    "layer": arrays["layer_ids"][layer],
+                    "expert": expert,
+                    "tokens": arrays["prompt_counts"][some][cells],
+                    "gate_weight": arrays["prompt_gate_weights"][some][cells],
+                }
+            )
 
 
 def _checked(path: Path, prompts: list[Row]) -> dict[str, NDArray[Any]]:

@@ -32,7 +32,8 @@ def measure(
     picks = traffic[0]["experts_per_token"]
     if top_k and not 1 <= min(top_k) <= max(top_k) <= len(curve):
         raise InferhouseError(f"--top-k must be from 1 to {len(curve)}, the number of experts.")
-    shown = sorted(top_k or {picks or 1, *(k for k in USUAL_TOP_K if k <= len(curve))})
+    usual = {k for k in (picks, *USUAL_TOP_K) if k and k <= len(curve)}
+    shown = sorted(top_k or usual or [1])
     load = sliced(
         "layer, list(tokens ORDER BY expert) AS tokens, "
         "list(relative_load ORDER BY expert) AS relative_load",

@@ -22,7 +22,7 @@ EXPERT_COUNTS = Table(
 PROMPT_EXPERT_COUNTS = Table(
     "prompt_expert_counts",
     "One row for each prompt, phase, MoE layer and expert that received a token.",
-    PROMPT_ID | COUNTS,
+    PROMPT_ID | COUNTS | {"gate_weight": ("FLOAT", COUNTS["gate_weight"][1])},
 )
 ROUTING_PROMPTS = Table(
     "routing_prompts",
