@@ -9,8 +9,14 @@ deployments:
     description: Count the tokens that each expert of each MoE layer receives.
     entrypoint: inferhouse.flows.routing.routing
     tags: [inferhouse, routing]
-    work_pool:
+    work_pool: &gpu
       name: gpu
       job_variables:
         env:
           DO_NOT_TRACK: "1"
+
+  - name: cache
+    description: Find a trace's prefix-cache hits at every capacity, and replay it if asked.
+    entrypoint: inferhouse.flows.cache.cache
+    tags: [inferhouse, cache]
+    work_pool: *gpu

@@ -2,8 +2,12 @@
 
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
+
+INFERHOUSE = Path(sys.executable).with_name("inferhouse")
 
 
 @dataclass
@@ -22,6 +26,15 @@ def timed(*command, **options):
     if status:
         raise SystemExit(f"{command} failed:\n{out[-3000:]}")
     return Timed(time.perf_counter() - start, usage.ru_maxrss / 1024, out)
+
+
+def show(runs):
+    """A line for each run, with its speed against the first."""
+    baseline = next(iter(runs.values())).seconds
+    for name, run in runs.items():
+        print(
+            f"{name:34}{run.seconds:8.2f} s{run.peak_mib:8,.0f} MiB{baseline / run.seconds:7.1f}x"
+        )
 
 
 def random_model(folder, family, dtype="bfloat16", **shape):

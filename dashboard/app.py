@@ -3,5 +3,8 @@
 import streamlit as st
 
 st.set_page_config(page_title="inferhouse", layout="wide")
-pages = [st.Page("pages/experts.py", title="Experts")]
+pages = [
+    st.Page("pages/experts.py", title="Experts"),
+    st.Page("pages/cache.py", title="Prefix cache"),
+]
 st.navigation(pages, position="top").run()

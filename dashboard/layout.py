@@ -56,6 +56,13 @@ class Shown:
             name = f"{self.run.run_id}-{title.lower().replace(' ', '-')}.csv"
             st.download_button("Download CSV", lambda: self.csv(query), name, key=title)
 
+    def side_by_side(self, *panels: Any) -> None:
+        """A row of panels, each given as its arguments. False ones are left out."""
+        if present := [panel for panel in panels if panel]:
+            for column, panel in zip(st.columns(len(present), gap="large"), present, strict=True):
+                with column:
+                    self.panel(*panel)
+
     def csv(self, query: str) -> str:
         dump.to_csv(self.db.db.cursor().sql(query), out := io.StringIO())
         return out.getvalue()

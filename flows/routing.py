@@ -6,9 +6,8 @@ from prefect import flow
 
 from inferhouse.flows.steps import step
 from inferhouse.tasks.attempt import attempt, land
-from inferhouse.tasks.jobs import new_job
 from inferhouse.tasks.process import run_engine
-from inferhouse.tasks.routing.job import write_inputs
+from inferhouse.tasks.routing.job import describe, write_inputs
 from inferhouse.tasks.routing.params import RoutingParams
 from inferhouse.warehouse.store import Warehouse
 
@@ -17,7 +16,7 @@ from inferhouse.warehouse.store import Warehouse
 def routing(params: RoutingParams, warehouse: Path | None = None) -> str:
     """Count the tokens that each expert of each MoE layer receives. Returns the run's id."""
     store = Warehouse(warehouse)
-    job = new_job("routing", params, params.model, params.engine)
+    job = describe(params)
     with attempt(job, store) as folder:
         step(write_inputs, params, job, folder)
         step(run_engine, job, folder, params.engine_python)

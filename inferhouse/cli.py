@@ -18,6 +18,7 @@ COMMANDS = {
     "Read": {
         "runs": ("runs:runs", "List the runs, newest first."),
         "report": ("results:report", "Say what a run found."),
+        "plan": ("plan:app", "Turn a run into a decision."),
         "sql": ("sql:sql", "Query the warehouse."),
         "export": ("results:export", "Write a run in another tool's format."),
         "dashboard": ("serve:dashboard", "Serve the dashboard on this machine."),

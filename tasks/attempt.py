@@ -15,7 +15,7 @@ from inferhouse.warehouse.store import Warehouse
 
 def land(folder: Path, warehouse: Warehouse) -> str:
     with status("Landing"):
-        run, _ = warehouse.land(job_reader.source(folder))
+        run, _ = warehouse.land(job_reader.sources(folder)[0])
         warehouse.tidy()
     return run.run_id
 

@@ -33,7 +33,7 @@ def engine_python(engine: str, chosen: Path | None) -> Path:
     if not has_nvidia_gpu():
         raise InferhouseError(
             "vLLM's release needs an NVIDIA GPU, and this machine shows none. "
-            "Use --engine torch, or give --engine-python a vLLM that is built for this machine."
+            "Give --engine-python a vLLM that is built for this machine, or leave out --engine."
         )
     return environment(user_cache_path("inferhouse") / f"vllm-{VLLM_VERSION}", *VLLM_PINS)
 

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from inferhouse.tasks import engine, models
+from inferhouse.tasks import models
 from inferhouse.tasks.engine.job import PACKAGE, Job
 from inferhouse.tasks.environments import has_nvidia_gpu
 from inferhouse.tasks.params import EngineParams
@@ -15,7 +15,11 @@ from inferhouse.warehouse.errors import InferhouseError
 SECRET = re.compile(r"(hf[_-])?token|api[_-]key")
 
 
-def new_job(study: str, params: EngineParams, model: str, chosen_engine: str | None) -> Job:
+def default_engine() -> str:
+    return "vllm" if has_nvidia_gpu() else "torch"
+
+
+def new_job(study: str, params: EngineParams, model: str | None, engine: str) -> Job:
     args = params.engine_args()
     if secrets := [key for key in args if SECRET.fullmatch(key)]:
         raise InferhouseError(
@@ -29,7 +33,7 @@ def new_job(study: str, params: EngineParams, model: str, chosen_engine: str | N
     }
     return Job(
         study,
-        chosen_engine or ("vllm" if has_nvidia_gpu() else "torch"),
+        engine,
         model,
         args.pop("revision", params.revision),
         params.dtype,
@@ -40,6 +44,7 @@ def new_job(study: str, params: EngineParams, model: str, chosen_engine: str | N
 
 def pin_model(job: Job) -> models.Model:
     """Look the job's model up, so that the tokenizer and the engine get the same revision."""
+    assert job.model
     model = models.locate(job.model, job.revision, job.engine_args.get("trust_remote_code") is True)
     job.model, job.revision = model.name, model.revision
     return model
@@ -60,5 +65,5 @@ def token_limit(job: Job, model: models.Model, new_tokens: int) -> int:
 def pack(job: Job, folder: Path) -> None:
     """Add the job file and the engine package, after which the folder runs anywhere."""
     job.save(folder)
-    source = Path(engine.__file__).parent
+    source = Path(__file__).with_name("engine")
     shutil.copytree(source, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))

@@ -1,6 +1,7 @@
 """Run the engine as a child process, and say why if it fails."""
 
 import os
+import platform
 import re
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from inferhouse.tasks.engine.job import PACKAGE, PROGRESS, Job, Result
+from inferhouse.tasks.engine.job import PACKAGE, PROGRESS, Job, Result, now
 from inferhouse.tasks.environments import engine_python
 from inferhouse.tasks.jobs import pack
 from inferhouse.tasks.progress import status
@@ -21,6 +22,10 @@ SECOND_HAND = re.compile("initialization failed|EngineDeadError|Worker failed")
 
 
 def run_engine(job: Job, folder: Path, chosen_python: Path | None) -> None:
+    if not job.shards:
+        job.save(folder)
+        Result(finished_at=now(), versions={"python": platform.python_version()}).save(folder)
+        return
     python = engine_python(job.engine, chosen_python)
     pack(job, folder)
     first_error = None

@@ -11,14 +11,13 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from inferhouse.tasks.models import Model
-from inferhouse.warehouse.errors import InputError, explain
-from inferhouse.warehouse.readers.files import json_lines
+from inferhouse.warehouse.errors import InputError
+from inferhouse.warehouse.readers.files import json_lines, validating
 
 FORMS = ("text", "messages", "turns", "token_ids")
 UNCATEGORISED = "uncategorised"
@@ -112,10 +111,8 @@ def _batches(path: Path, model: Model) -> Iterator[list[tuple[int, Entry, str]]]
     batch, size = [], 0
     for line, record in json_lines(path):
         place = f"{path}, line {line}"
-        try:
+        with validating(place):
             entry = Entry.model_validate(record)
-        except ValidationError as error:
-            raise InputError(place, explain(error)) from error
         text = "" if entry.token_ids else _rendered(entry, model.tokenizer, place)
         batch.append((line, entry, text))
         if (size := size + len(text) + len(entry.token_ids or ())) > CHARACTERS_AT_ONCE:

@@ -6,7 +6,16 @@ import shutil
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import COMMAND, addresses, background, free_port, listening, unavailable, wait_for
+from support import (
+    COMMAND,
+    ROOT,
+    addresses,
+    background,
+    free_port,
+    listening,
+    unavailable,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
@@ -64,3 +73,13 @@ def test_experts_page(page, command, counts_file, tiny_model):
 
     choose(page, "Run", "<b>wide</b>")
     expect(page.get_by_text("busiest 16 of 256 experts")).to_be_visible()
+
+
+def test_cache_page(page, command, jsonl):
+    command("import", ROOT / "tests/cache/files/aiperf.jsonl", "--name", "served")
+    command("import", jsonl({"input_length": 600, "hash_ids": [0, n % 3]} for n in range(9)))
+    page.goto("/cache")
+    expect(page.get_by_text("An unlimited cache would hit 77.8% of blocks")).to_be_visible()
+    expect(page.get_by_role("heading", name="Capacity curve")).to_be_visible()
+    choose(page, "Run", "served")
+    expect(page.get_by_role("heading", name="Latency against cached share")).to_be_visible()

@@ -1,5 +1,6 @@
 """DuckDB connections, and text that is safe inside SQL."""
 
+import json
 import tempfile
 import uuid
 from pathlib import Path
@@ -25,6 +26,11 @@ def connect(database: Path | str = ":memory:", **settings: Any) -> Connection:
 
 def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def to_json(value: object) -> str:
+    """JSON has no NaN or infinity, so those are null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def rows(cursor: Connection) -> list[Row]:

@@ -6,6 +6,7 @@ from typing import TextIO
 
 from duckdb import DuckDBPyRelation
 
+from inferhouse.warehouse import duck
 from inferhouse.warehouse.text import spreadsheet
 
 
@@ -21,7 +22,7 @@ def to_csv(relation: DuckDBPyRelation, out: TextIO) -> None:
 
 
 def to_json(relation: DuckDBPyRelation, out: TextIO) -> None:
-    """One array of objects. JSON has no NaN or infinity, so those are null."""
+    """One array of objects."""
     opening = "["
     for (row,) in relation.set_alias("_row").select("to_json(_row)").iter_rows():
         out.write(opening + _finite(row))
@@ -31,5 +32,5 @@ def to_json(relation: DuckDBPyRelation, out: TextIO) -> None:
 
 def _finite(row: str) -> str:
     if "NaN" in row or "Infinity" in row:
-        return json.dumps(json.loads(row, parse_constant=lambda _: None))
+        return duck.to_json(json.loads(row))
     return row

@@ -1,10 +1,5 @@
 """Failures that are the user's to mend, shown without a traceback."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pydantic import ValidationError
-
 
 class InferhouseError(Exception):
     """Its message names the cause and the cure."""
@@ -29,11 +24,3 @@ class RunFailedError(InferhouseError):
 
     def __str__(self) -> str:
         return str(self.args[1])
-
-
-def explain(error: "ValidationError") -> str:
-    """Pydantic's first complaint, on one line."""
-    first = error.errors()[0]
-    field = ".".join(map(str, first["loc"]))
-    cause = first["msg"].removeprefix("Value error, ")
-    return f"{field}: {cause}." if field else f"{cause}."

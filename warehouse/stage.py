@@ -24,7 +24,7 @@ class Stage:
         self.runs, self.folder, self.run_id, self.previous = runs, folder, run_id, previous
         self.commits = previous.commits + 1 if previous else 1
         self.name = commit_name(run_id, self.commits)
-        self.parts: list[str] = []
+        self.parts: set[str] = set()
         self.db = duck.connect()
 
     def write(self, table: Table, source: object, params: duck.Row | None = None) -> None:
@@ -57,7 +57,7 @@ class Stage:
     def keep(self, folder: Path, *ignored: str) -> None:
         """Store a copy of the raw files."""
         shutil.copytree(folder, self.folder / "raw", ignore=shutil.ignore_patterns(*ignored))
-        self.parts.append(f"{self.name}/raw")
+        self.parts.add(f"{self.name}/raw")
 
     def commit(self, run: Run) -> Run:
         """Publish what was written, in addition to the earlier parts that `run` still lists."""
@@ -66,7 +66,7 @@ class Stage:
             run,
             run_id=self.run_id,
             commits=self.commits,
-            parts=run.parts + self.parts,
+            parts=run.parts + sorted(self.parts),
             landed_at=landed_at,
             started_at=run.started_at or landed_at,
         )
@@ -89,4 +89,4 @@ class Stage:
     def _part(self, table: Table) -> Iterator[Path]:
         yield (path := self.folder / f"{table.name}.parquet")
         self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan([pattern(path)])}")
-        self.parts.append(f"{self.name}/{table.name}")
+        self.parts.add(f"{self.name}/{table.name}")

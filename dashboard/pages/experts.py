@@ -118,21 +118,20 @@ shown.panel(
     f"SELECT layer, expert, tokens, relative_load\nFROM expert_load\n{within}\nORDER BY ALL",
     heat_map,
 )
-left, right = st.columns(2, gap="large")
-with left:
-    shown.panel(
+shown.side_by_side(
+    (
         "Entropy",
         "Lower means that a layer leans on fewer experts.",
         f"SELECT layer, entropy_bits\nFROM expert_layers\n{within}\nORDER BY layer",
         by_layer("entropy_bits", "Entropy (bits)"),
-    )
-with right:
-    shown.panel(
+    ),
+    (
         "Imbalance",
         "The busiest expert over the layer's mean. 1 is even.",
         f"SELECT layer, imbalance\nFROM expert_layers\n{within}\nORDER BY layer",
         by_layer("imbalance", "Busiest / mean"),
-    )
+    ),
+)
 if data["slices"]:
     shown.panel(
         "By category and phase",

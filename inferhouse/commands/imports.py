@@ -1,5 +1,7 @@
 """The import command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +20,9 @@ def import_(
     *,
     name: Name = None,
     tag: Tags = None,
+    sidecar: Annotated[
+        Path | None, Parameter(help="A Frontier run's sidecar, if it is not in its fixture folder.")
+    ] = None,
     replace: Annotated[bool, Parameter(help="Read content anew that has already landed.")] = False,
 ) -> None:
     from inferhouse.warehouse.readers import discover
@@ -31,16 +36,23 @@ def import_(
             say(f"Passing over {len(others):,} files of no known format, such as {others[0]}.")
         found += runs
 
-    warehouse, failures = Warehouse(), []
-    for number, (place, reader) in enumerate(found):
+    warehouse, landed, failures = Warehouse(), [], []
+
+    @contextmanager
+    def set_aside() -> Iterator[None]:
         try:
-            with status("Importing") as show:
-                show(str(place), number, len(found) if len(found) > 1 else None)
-                landed = warehouse.land(discover.source(place, reader), name, tag or (), replace)
+            yield
         except InputError as error:
             failures.append(str(error))
-        else:
-            announce(warehouse, *landed)
+
+    for number, (place, reader) in enumerate(found):
+        with set_aside(), status("Importing") as show:
+            show(str(place), number, len(found) if len(found) > 1 else None)
+            for source in discover.sources(place, reader, sidecar):
+                with set_aside():
+                    landed.append(warehouse.land(source, name, tag or (), replace))
+    for run, fresh in landed:
+        announce(warehouse, run, fresh)
     warehouse.tidy()
     if failures:
         raise InferhouseError("\nerror: ".join(failures))

@@ -39,7 +39,7 @@ def export(
     run: RunRef,
     /,
     *,
-    to: Annotated[str, Parameter(help="The format: npz.")],
+    to: Annotated[str, Parameter(help="npz for routing; frontier or frontier-summary for cache.")],
     out: Annotated[Path, Parameter(help="Where to write.")],
     category: Category = None,
     phase: Phase = None,

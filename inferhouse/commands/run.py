@@ -5,15 +5,19 @@ import shlex
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from inferhouse.tasks.engine.job import PACKAGE, Job
+from inferhouse.tasks.cache.params import CacheParams
+from inferhouse.tasks.engine.job import PACKAGE
+from inferhouse.tasks.params import StudyParams
 from inferhouse.tasks.routing.params import RoutingParams
 from inferhouse.warehouse.errors import InferhouseError, RunFailedError
 
@@ -29,17 +33,13 @@ app = App(name="run")
 @app.command
 def routing(*, params: Annotated[RoutingParams, Flat], emit_job: EmitJob = None) -> None:
     """Count the tokens that each expert of each MoE layer receives."""
-    if emit_job:
-        from inferhouse.tasks.jobs import new_job
-        from inferhouse.tasks.routing.job import write_inputs
+    _study("routing", params, emit_job)
 
-        job = new_job("routing", params, params.model, params.engine)
-        return _emit(job, emit_job, lambda folder: write_inputs(params, job, folder))
-    with _flows() as landed:
-        from inferhouse.flows.routing import routing
 
-        landed.append(routing(params))
-    return None
+@app.command
+def cache(*, params: Annotated[CacheParams, Flat], emit_job: EmitJob = None) -> None:
+    """Find a trace's prefix-cache hits at every capacity, and replay it on a server if asked."""
+    _study("cache", params, emit_job)
 
 
 def demo() -> None:
@@ -47,6 +47,14 @@ def demo() -> None:
         from inferhouse.flows.demo import demo
 
         landed += demo()
+
+
+def _study(name: str, params: StudyParams, emit_job: Path | None) -> None:
+    if emit_job:
+        _emit(import_module(f"inferhouse.tasks.{name}.job"), params, emit_job)
+        return
+    with _flows() as landed:
+        landed.append(getattr(import_module(f"inferhouse.flows.{name}"), name)(params))
 
 
 @contextmanager
@@ -84,7 +92,7 @@ def _flows() -> Iterator[list[str]]:
     say(f"\nRead it:  {program} report {run_ids[-1]}{where}\nSee it:   {program} dashboard{where}")
 
 
-def _emit(job: Job, target: Path, write_inputs: Callable[[Path], None]) -> None:
+def _emit(study: ModuleType, params: StudyParams, target: Path) -> None:
     from inferhouse.tasks.jobs import pack
     from inferhouse.tasks.progress import say
 
@@ -93,7 +101,9 @@ def _emit(job: Job, target: Path, write_inputs: Callable[[Path], None]) -> None:
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.absolute().parent) as scratch:
         (folder := Path(scratch, "job")).mkdir()
-        write_inputs(folder)
+        study.write_inputs(params, job := study.describe(params), folder)
+        if not job.shards:
+            raise InferhouseError("This run needs no engine, so there is no job to emit.")
         pack(job, folder)
         folder.replace(target)
     say(

@@ -27,7 +27,7 @@ def run(job: Job, folder: Path, result: Result) -> None:
     engine = import_module(f".{job.study}_{job.engine}", __package__).Engine(job)
     result.load_s = time.perf_counter() - start
     result.engine_settings = engine.settings
-    result.hardware = host.hardware()
+    result.hardware = {} if job.engine == "endpoint" else host.hardware()
 
     (folder / "outputs").mkdir(exist_ok=True)
     start, done = time.perf_counter(), 0

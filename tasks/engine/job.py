@@ -65,7 +65,7 @@ class Job(Record):
 
     study: str
     engine: str
-    model: str
+    model: str | None
     revision: str | None = None
     dtype: str | None = None
     engine_args: dict[str, Any] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Job(Record):
 
     @property
     def hub_revision(self) -> str | None:
-        return None if Path(self.model).is_dir() else self.revision
+        return None if self.model and Path(self.model).is_dir() else self.revision
 
 
 @dataclass

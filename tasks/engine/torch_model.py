@@ -23,7 +23,9 @@ def load(job: Job) -> tuple[Any, dict[str, Any]]:
         "trust_remote_code": False,
         **job.engine_args,
     }
-    model = AutoModelForCausalLM.from_pretrained(job.model, revision=job.hub_revision, **settings)
+    model = AutoModelForCausalLM.from_pretrained(
+        str(job.model), revision=job.hub_revision, **settings
+    )
     return model, settings | {"model": job.model, "dtype": str(model.dtype).removeprefix("torch.")}
 
 
@@ -36,7 +38,7 @@ class OneDnn(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if function is torch.nn.functional.linear and not kwargs and args[0].dtype == torch.float32:
-            rows, weight, bias = (*args, None)[:3]
+            rows, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             if rows.numel() >= 4 * rows.shape[-1]:  # Fewer rows wait on memory, not on arithmetic.
                 return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return function(*args, **kwargs or {})

@@ -14,8 +14,8 @@ LOOPBACK = {
 }
 
 
-def start(job: Job, **defaults: Any) -> tuple[Any, dict[str, Any]]:
-    """vLLM's `LLM` and the settings that it started with; the job's own win over `defaults`."""
+def settings(job: Job, **defaults: Any) -> dict[str, Any]:
+    """Set the process up for vLLM, and give its arguments. The job's own win over `defaults`."""
     args = job.engine_args
     if args.get("distributed_executor_backend") != "ray" and args.get("nnodes", 1) == 1:
         os.environ.update(LOOPBACK | os.environ)
@@ -23,15 +23,12 @@ def start(job: Job, **defaults: Any) -> tuple[Any, dict[str, Any]]:
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     try:
-        from vllm import LLM
         from vllm.platforms import current_platform
     except ImportError as error:
         raise EngineError(
-            f"The engine's Python cannot import vLLM ({error}). "
-            "Give --engine-python a Python that can, or use --engine torch."
+            f"The engine's Python cannot import vLLM ({error}). Give --engine-python one that can."
         ) from error
-
-    settings = {
+    return {
         "model": job.model,
         "revision": job.hub_revision,
         "dtype": job.dtype or ("float32" if current_platform.is_cpu() else "auto"),
@@ -40,5 +37,12 @@ def start(job: Job, **defaults: Any) -> tuple[Any, dict[str, Any]]:
         **defaults,
         **args,
     }
-    llm = LLM(**settings)
-    return llm, settings | {"dtype": str(llm.model_config.dtype).removeprefix("torch.")}
+
+
+def start(job: Job, **defaults: Any) -> tuple[Any, dict[str, Any]]:
+    """vLLM's `LLM`, and the settings that it started with."""
+    chosen = settings(job, **defaults)
+    from vllm import LLM
+
+    llm = LLM(**chosen)
+    return llm, chosen | {"dtype": str(llm.model_config.dtype).removeprefix("torch.")}

@@ -8,7 +8,7 @@ import numpy as np
 
 from inferhouse.tasks import prompts
 from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job, input_path
-from inferhouse.tasks.jobs import pin_model, token_limit
+from inferhouse.tasks.jobs import default_engine, new_job, pin_model, token_limit
 from inferhouse.tasks.progress import status
 from inferhouse.tasks.routing.params import RoutingParams
 from inferhouse.warehouse.errors import InferhouseError
@@ -16,6 +16,10 @@ from inferhouse.warehouse.readers.files import digest
 from inferhouse.warehouse.readers.routing_job import PROMPTS
 
 BUILT_IN_CORPUS = Path(__file__).with_name("corpus.jsonl")
+
+
+def describe(params: RoutingParams) -> Job:
+    return new_job("routing", params, params.model, params.engine or default_engine())
 
 
 def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:

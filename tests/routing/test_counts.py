@@ -43,7 +43,7 @@ def test_views_equal_numpy(counts):
     mass = np.sort(shares)[:, ::-1].cumsum(1)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "c.npz"), counts=counts, layer_ids=range(len(counts)))
-        (warehouse := Warehouse(Path(folder))).land(reader.source(path))
+        (warehouse := Warehouse(Path(folder))).land(reader.sources(path)[0])
         db = warehouse.snapshot()
         curve = db.execute(
             "SELECT mean_mass, min_mass, max_mass FROM expert_coverage ORDER BY top_k"

@@ -25,7 +25,7 @@ for query in sys.stdin:
 def land(warehouse, counts_file):
     def run(tokens, **options):
         path = counts_file([[tokens, 0]], name=f"{tokens}.npz", total_tokens=tokens)
-        return warehouse.land(counts.source(path), **options)[0]
+        return warehouse.land(counts.sources(path)[0], **options)[0]
 
     return run
 
@@ -73,7 +73,7 @@ def test_content_lands_once_and_replace_reads_it_anew(command, counts_file, sql)
 
 
 def test_racing_writers_land_the_same_content_once(warehouse, counts_file):
-    source = counts.source(counts_file([[1, 2]]))
+    source = counts.sources(counts_file([[1, 2]]))[0]
     with ThreadPoolExecutor(4) as pool:
         fresh = [was_read for _, was_read in pool.map(warehouse.land, [source] * 4)]
     assert (sum(fresh), totals(warehouse)) == (1, [3])
@@ -81,7 +81,7 @@ def test_racing_writers_land_the_same_content_once(warehouse, counts_file):
 
 def test_a_failing_reader_lands_nothing(warehouse, counts_file):
     def read(stage):
-        counts.source(counts_file([[1]])).read(stage)
+        counts.sources(counts_file([[1]]))[0].read(stage)
         raise OSError("disk full")
 
     with pytest.raises(OSError, match="disk full"):

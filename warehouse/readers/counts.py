@@ -30,7 +30,7 @@ def recognises(path: Path) -> bool:
     return bool(_layer_files(path)) if path.is_dir() else path.suffix.lower() == ".npz"
 
 
-def source(path: Path) -> Source:
+def sources(path: Path) -> list[Source]:
     counts, layer_ids, total_tokens = _read_folder(path) if path.is_dir() else _read_npz(path)
     if len(set(layer_ids)) < len(layer_ids) or layer_ids.max() >= 2**31:
         raise InputError(path, f"layer ids must be distinct indexes, and are {layer_ids.tolist()}.")
@@ -39,7 +39,7 @@ def source(path: Path) -> Source:
     order = np.argsort(layer_ids)
     counts, layer_ids = counts[order], layer_ids[order]
     digest = hashlib.sha256(f"{layer_ids.tolist()} {total_tokens}".encode() + counts.tobytes())
-    return Source(digest.hexdigest(), partial(_land, counts, layer_ids, total_tokens))
+    return [Source(digest.hexdigest(), partial(_land, counts, layer_ids, total_tokens))]
 
 
 def _land(counts: Integers, layer_ids: Integers, total_tokens: int | None, stage: Stage) -> Run:

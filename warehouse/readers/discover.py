@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from inferhouse.warehouse.errors import InputError
-from inferhouse.warehouse.readers import counts, job
+from inferhouse.warehouse.readers import aiperf, counts, frontier, guidellm, job, traces, vllm_bench
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
-READERS = (job, counts)
-KNOWN = "expert counts (.npz, or a folder of layer_<id>.npy) and finished job folders"
+READERS = (job, counts, frontier, guidellm, vllm_bench, aiperf, traces)
+KNOWN = (
+    "finished job folders, expert counts (.npz, or a folder of layer_<id>.npy), Frontier runs, "
+    "results of `vllm bench serve`, AIPerf and GuideLLM, and Mooncake and Bailian traces"
+)
 
 
 def walk(path: Path) -> Iterator[tuple[Path, ModuleType | None]]:
@@ -30,13 +34,15 @@ def walk(path: Path) -> Iterator[tuple[Path, ModuleType | None]]:
             yield from walk(child)
 
 
-def source(path: Path, reader: ModuleType) -> Source:
-    """The reader's source, whose run also records where it came from."""
-    found: Source = reader.source(path)
+def sources(path: Path, reader: ModuleType, sidecar: Path | None = None) -> list[Source]:
+    """The reader's sources, whose runs also record where they came from."""
 
-    def read(stage: Stage) -> Run:
+    def read(found: Source, stage: Stage) -> Run:
         run = found.read(stage)
-        digest = run.input_digest or found.digest
-        return replace(run, source=str(path.resolve()), input_digest=digest)
+        source = run.source or str(path.resolve())
+        return replace(run, source=source, input_digest=run.input_digest or found.digest)
 
-    return replace(found, read=read)
+    if sidecar and reader is not frontier:
+        raise InputError(path, "not a Frontier run, so --sidecar does not apply to it.")
+    found = reader.sources(path, sidecar) if sidecar else reader.sources(path)
+    return [replace(source, read=partial(read, source)) for source in found]

@@ -3,8 +3,10 @@
 import gzip
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedIOBase
 from pathlib import Path
@@ -13,6 +15,8 @@ from typing import Any
 from inferhouse.warehouse.errors import InputError
 
 LONGEST_LINE = 16 * 2**20
+LARGEST_DOCUMENT = 2**29
+NOT_SPACE = re.compile(r"\S")
 
 
 def digest(*paths: Path) -> str:
@@ -22,6 +26,10 @@ def digest(*paths: Path) -> str:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests[0] if len(paths) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def digest_of(document: object) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
 def open_bytes(path: Path) -> BufferedIOBase:
@@ -54,3 +62,43 @@ def _object(line: bytes, place: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(place, "each line must hold one JSON object.")
     return {key.strip().lower(): item for key, item in value.items()}
+
+
+def start_of(path: Path) -> bytes:
+    """Enough of a file to recognise it by, in lower case. Nothing for a folder."""
+    with suppress(EOFError, OSError, zlib.error), open_bytes(path) as file:
+        return file.read(2**16).lower()
+    return b""
+
+
+def json_documents(path: Path) -> list[dict[str, Any]]:
+    """The objects of a JSON file: one, or several that were appended to it."""
+    with open_bytes(path) as file:
+        data = file.read(LARGEST_DOCUMENT + 1)
+    if len(data) > LARGEST_DOCUMENT:
+        raise InputError(path, f"larger than the limit of {LARGEST_DOCUMENT // 2**20} MiB.")
+    documents = []
+    try:
+        text, at = data.decode("utf-8-sig"), 0
+        while start := NOT_SPACE.search(text, at):
+            document, at = json.JSONDecoder().raw_decode(text, start.start())
+            documents.append(document)
+    except (ValueError, RecursionError) as error:
+        raise InputError(path, f"not UTF-8 JSON ({error}).") from error
+    if not documents or not all(isinstance(document, dict) for document in documents):
+        raise InputError(path, "it must hold a JSON object.")
+    return documents
+
+
+@contextmanager
+def validating(place: object) -> Iterator[None]:
+    """Turn Pydantic's complaints into ones that name the place."""
+    from pydantic import ValidationError
+
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(place, f"{field}: {cause}." if field else f"{cause}.") from error

@@ -13,21 +13,21 @@ from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
-STUDIES = ("routing",)
+STUDIES = ("routing", "cache")
 
 
 def recognises(path: Path) -> bool:
     return (path / Job.FILE).is_file()
 
 
-def source(folder: Path) -> Source:
+def sources(folder: Path) -> list[Source]:
     if not (folder / Result.FILE).exists():
         raise InputError(
             folder,
             f"this job has no {Result.FILE}, so it has not finished. "
             f"Run `python -m {PACKAGE}` in it, and bring back the whole folder.",
         )
-    return Source(digest(folder / Job.FILE, folder / Result.FILE), partial(_land, folder))
+    return [Source(digest(folder / Job.FILE, folder / Result.FILE), partial(_land, folder))]
 
 
 def _land(folder: Path, stage: Stage) -> Run:
@@ -58,6 +58,6 @@ def _land(folder: Path, stage: Stage) -> Run:
     for shard in range(job.shards):
         if not zipfile.is_zipfile(path := output_path(folder, shard)):
             raise InputError(path, "missing or cut short. Copy the job's whole folder again.")
-    run.warnings += import_module(f"{__package__}.{job.study}_job").land(folder, job, stage)
+    run.warnings += import_module(f"{__package__}.{job.study}_job").land(folder, job, result, stage)
     stage.keep(folder, PACKAGE)
     return run

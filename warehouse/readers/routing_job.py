@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job, output_path
+from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job, Result, output_path
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.files import json_lines
@@ -20,7 +20,7 @@ from inferhouse.warehouse.tables.routing import PHASES
 PROMPTS = "prompts.jsonl"
 
 
-def land(folder: Path, job: Job, stage: Stage) -> list[str]:
+def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
     """Write the run's tables, and return its warnings."""
     prompts = [prompt for _, prompt in json_lines(folder / PROMPTS)]
     stage.write_chunks(tables.PROMPT_EXPERT_COUNTS, _cells(folder, job, prompts))

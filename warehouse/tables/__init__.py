@@ -1,5 +1,5 @@
 """What is stored. Columns may be added; none may change its name, type or meaning."""
 
-from inferhouse.warehouse.tables import routing
+from inferhouse.warehouse.tables import cache, routing
 
-TABLES = {table.name: table for table in routing.TABLES}
+TABLES = {table.name: table for study in (routing, cache) for table in study.TABLES}

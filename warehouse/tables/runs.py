@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
-from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.duck import Row, to_json
 from inferhouse.warehouse.tables.table import Table
 
 RUN = Table(
@@ -76,4 +76,4 @@ class Run:
         return cls(**{name: row[name] for name in RUN.columns} | parsed)
 
     def to_row(self) -> Row:
-        return vars(self) | {name: json.dumps(getattr(self, name)) for name in JSON_COLUMNS}
+        return vars(self) | {name: to_json(getattr(self, name)) for name in JSON_COLUMNS}

@@ -1,0 +1,1 @@
+"""The prefix-cache study: its inputs and its plan."""

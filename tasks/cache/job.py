@@ -1,0 +1,70 @@
+"""Turn a trace, or prompts, into a cache job."""
+
+import secrets
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inferhouse.tasks import prompts
+from inferhouse.tasks.cache.params import CacheParams
+from inferhouse.tasks.engine.job import Job, input_path
+from inferhouse.tasks.jobs import new_job, pin_model
+from inferhouse.tasks.progress import status
+from inferhouse.warehouse.errors import InputError
+from inferhouse.warehouse.prefixes.trace import Trace, chain, offsets_of
+from inferhouse.warehouse.readers import traces
+from inferhouse.warehouse.readers.files import digest
+
+PROMPT_BLOCK_SIZE = 64
+UNSTATED_OUTPUT_TOKENS = 16
+
+
+def describe(params: CacheParams) -> Job:
+    engine = "endpoint" if params.endpoint else params.engine or "lru"
+    return new_job("cache", params, params.model, engine)
+
+
+def write_inputs(params: CacheParams, job: Job, folder: Path) -> None:
+    job.provenance["input_digest"] = digest(params.trace)
+    tokens: dict[str, Any] = {}
+    with status("Reading the trace"):
+        if traces.is_trace(params.trace):
+            trace = traces.read(params.trace, params.block_size)
+            if params.limit and params.limit < len(trace):
+                trace = trace.take(np.arange(params.limit))
+            block_size = trace.block_size
+        else:
+            trace, tokens["token_ids"] = _tokenise(params, job)
+            block_size = params.block_size or PROMPT_BLOCK_SIZE
+    trace.arrived_s = trace.arrived_s * params.time_scale
+    job.settings = {"block_size": block_size}
+    job.settings |= params.model_dump(include={"capacity", "replicas", "endpoint"})
+    if job.engine != "lru":
+        _plan_replay(params, job, trace)
+    (folder / "inputs").mkdir()
+    trace.save(input_path(folder, 0), **tokens)
+
+
+def _plan_replay(params: CacheParams, job: Job, trace: Trace) -> None:
+    stated = np.where(trace.output_tokens < 0, UNSTATED_OUTPUT_TOKENS, trace.output_tokens)
+    trace.output_tokens = stated.clip(1, params.max_new_tokens)
+    job.shards, job.work = 1, len(trace)
+    untimed = np.isnan(trace.arrived_s[0])
+    job.settings["concurrency"] = params.concurrency or (1 if untimed else None)
+    job.settings["salt"] = secrets.randbits(63)
+    if job.engine == "vllm":
+        longest = int((trace.prompt_tokens + trace.output_tokens).max())
+        job.settings["context"] = min(longest, pin_model(job).context or longest)
+
+
+def _tokenise(params: CacheParams, job: Job) -> tuple[Trace, Any]:
+    if not params.model:
+        raise InputError(params.trace, "it has no hash_ids. If it holds prompts, give --model.")
+    read = islice(prompts.read(params.trace, pin_model(job)), params.limit)
+    rows = [np.array(prompt.token_ids, np.int32) for prompt in read]
+    lengths, tokens = np.array([len(row) for row in rows]), np.concat(rows)
+    offsets, unknown = offsets_of(lengths), np.full(len(rows), -1)
+    ids, times = np.arange(len(rows)), np.full(len(rows), np.nan)
+    return Trace(1, chain(tokens, offsets), offsets, ids, lengths, unknown, unknown, times), tokens

@@ -1,0 +1,53 @@
+"""The prefix-cache study's parameters."""
+
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from inferhouse.tasks.params import EngineParams, File
+
+
+class CacheParams(EngineParams):
+    trace: File
+    """A Mooncake, Bailian or Frontier trace, or JSON Lines of prompts for --model to tokenise."""
+    block_size: Annotated[int, Field(gt=0, le=2**20)] | None = None
+    """Tokens in a block. By default the trace's own, and 64 for prompts."""
+    capacity: PositiveInt | None = None
+    """The cache's size in blocks, for the headline figures. By default unlimited."""
+    replicas: list[Annotated[int, Field(ge=1, le=32)]] = Field(default_factory=lambda: [2, 4, 8])
+    """A number of replicas to compare routings for. Repeat for more. By default 2, 4 and 8."""
+    limit: PositiveInt | None = None
+    """Take only this many requests, from the start."""
+    model: str | None = None
+    """A Hugging Face id or folder, to tokenise prompts with or to replay on."""
+    engine: Literal["vllm"] | None = None
+    """Replay the trace on vLLM, and measure it."""
+    endpoint: str | None = None
+    """Replay it on this running OpenAI-compatible server instead."""
+    concurrency: Annotated[int, Field(gt=0, le=4096)] | None = None
+    """Replay with this many requests in flight, in place of the trace's arrival times."""
+    time_scale: PositiveFloat = 1
+    """Multiply arrival times by this: 0.1 replays ten times faster."""
+    max_new_tokens: PositiveInt | None = None
+    """Replay at most this many output tokens for each request."""
+
+    @model_validator(mode="after")
+    def coherent(self) -> Self:
+        if self.engine and not (self.model or self.endpoint):
+            raise ValueError("--engine vllm needs --model")
+        if self.endpoint:
+            url = urlsplit(self.endpoint)
+            if url.scheme not in ("http", "https") or url.username or url.password or url.query:
+                raise ValueError(
+                    "--endpoint must be a plain http(s) address; a key goes in "
+                    "INFERHOUSE_ENDPOINT_KEY"
+                )
+        if not (self.engine or self.endpoint) and (self.concurrency or self.max_new_tokens):
+            raise ValueError("--concurrency and --max-new-tokens need --engine vllm or --endpoint")
+        if (self.engine or self.endpoint) and self.capacity:
+            raise ValueError(
+                "a replay's capacity is its server's: in place of --capacity, give --engine-arg "
+                "num_gpu_blocks_override=N or kv_cache_memory_bytes=N"
+            )
+        return self

@@ -1,0 +1,114 @@
+"""AIPerf's profile_export.jsonl: one request to a line, each metric with its unit."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, field_validator
+
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.readers import requests
+from inferhouse.warehouse.readers.files import digest, json_lines, start_of, validating
+from inferhouse.warehouse.stage import Stage
+from inferhouse.warehouse.store import Source
+from inferhouse.warehouse.tables.runs import Run
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1}
+
+
+class Count(BaseModel):
+    value: NonNegativeInt | None
+
+
+class Duration(BaseModel):
+    value: NonNegativeFloat | None
+    unit: str
+
+    @field_validator("unit")
+    @classmethod
+    def known(cls, unit: str) -> str:
+        if unit.lower() not in SECONDS:
+            raise ValueError(f"{unit!r} is not one of {', '.join(SECONDS)}")
+        return unit.lower()
+
+    @property
+    def seconds(self) -> float | None:
+        return self.value and self.value * SECONDS[self.unit]
+
+
+NO_COUNT, NO_DURATION = Count(value=None), Duration(value=None, unit="s")
+
+
+class Metrics(BaseModel):
+    time_to_first_token: Duration = NO_DURATION
+    request_latency: Duration = NO_DURATION
+    input_sequence_length: Count = NO_COUNT
+    output_sequence_length: Count = NO_COUNT
+    usage_prompt_tokens: Count = NO_COUNT
+    usage_completion_tokens: Count = NO_COUNT
+    usage_prompt_cache_read_tokens: Count = NO_COUNT
+    spec_decode_steps: Count = NO_COUNT
+    spec_decode_draft_tokens: Count = NO_COUNT
+    spec_decode_accepted_draft_tokens: Count = NO_COUNT
+
+
+class Metadata(BaseModel):
+    x_request_id: str | None = None
+    request_start_ns: int | None = None
+    benchmark_phase: str | None = None
+    was_cancelled: bool = False
+
+
+class Record(BaseModel):
+    metadata: Metadata
+    metrics: Metrics
+    error: dict[str, Any] | str | None = None
+
+    def request(self) -> Row:
+        """The server's own token counts win, since its cached tokens are a share of those."""
+        metrics, start = self.metrics, self.metadata.request_start_ns
+        error = (
+            self.error.get("message", self.error) if isinstance(self.error, dict) else self.error
+        )
+        return {
+            "source_id": self.metadata.x_request_id,
+            "arrived_s": start and start / 1e9,
+            "prompt_tokens": metrics.usage_prompt_tokens.value
+            or metrics.input_sequence_length.value,
+            "output_tokens": metrics.usage_completion_tokens.value
+            or metrics.output_sequence_length.value,
+            "cached_tokens": metrics.usage_prompt_cache_read_tokens.value,
+            "completed": not (self.error or self.metadata.was_cancelled),
+            "error": str(error) if error else None,
+            "ttft_s": metrics.time_to_first_token.seconds,
+            "e2e_s": metrics.request_latency.seconds,
+            "spec_steps": metrics.spec_decode_steps.value,
+            "spec_drafted": metrics.spec_decode_draft_tokens.value,
+            "spec_accepted": metrics.spec_decode_accepted_draft_tokens.value,
+        }
+
+
+def recognises(path: Path) -> bool:
+    start = start_of(path)
+    one_line = re.search(
+        rb'"metadata": ?\{.*"metrics": ?\{|"metrics": ?\{.*"metadata": ?\{', start[:8192]
+    )
+    return bool(one_line and re.search(rb'"(request_start_ns|request_latency)"', start))
+
+
+def sources(path: Path) -> list[Source]:
+    return [Source(digest(path), partial(_land, path))]
+
+
+def _land(path: Path, stage: Stage) -> Run:
+    rows, warm_ups = [], 0
+    for line, value in json_lines(path):
+        with validating(f"{path}, line {line}"):
+            record = Record.model_validate(value)
+        if (record.metadata.benchmark_phase or "").lower() == "warmup":
+            warm_ups += 1
+        else:
+            rows.append(record.request())
+    warnings = requests.land_measured(stage, rows, details={"warm_up_requests_left_out": warm_ups})
+    return Run("cache", engine="aiperf", warnings=warnings)

@@ -1,0 +1,116 @@
+"""GuideLLM's JSON report. Each of its benchmarks is a run."""
+
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasPath, BaseModel, Field, NonNegativeFloat, NonNegativeInt
+
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InputError
+from inferhouse.warehouse.readers import requests
+from inferhouse.warehouse.readers.files import digest_of, json_documents, start_of, validating
+from inferhouse.warehouse.stage import Stage
+from inferhouse.warehouse.store import Source
+from inferhouse.warehouse.tables.runs import Run
+
+SPECULATION = ("response_metrics", "speculative_decoding")
+# Its time_per_output_token_ms includes the first token, and ours does not.
+LATENCIES = {
+    "ttft": ("time_to_first_token_ms", 1000),
+    "tpot": ("inter_token_latency_ms", 1000),
+    "e2e": ("request_latency", 1),
+}
+
+
+def at(*path: str) -> Any:
+    return Field(None, validation_alias=AliasPath(*path))
+
+
+class Request(BaseModel):
+    source_id: str | None = at("request_id")
+    arrived_s: float | None = at("request_start_time")
+    prompt_tokens: NonNegativeInt | None = None
+    output_tokens: NonNegativeInt | None = None
+    cached_tokens: NonNegativeInt | None = at("input_metrics", "cached_tokens")
+    error: str | None = at("info", "error")
+    time_to_first_token_ms: NonNegativeFloat | None = None
+    e2e_s: NonNegativeFloat | None = at("request_latency")
+    spec_steps: NonNegativeInt | None = at(*SPECULATION, "num_spec_steps")
+    spec_drafted: NonNegativeInt | None = at(*SPECULATION, "num_draft_tokens")
+    spec_accepted: NonNegativeInt | None = at(*SPECULATION, "num_accepted_draft_tokens")
+
+
+class Distribution(BaseModel):
+    count: int | None = at("successful", "count")
+    mean: float | None = at("successful", "mean")
+    percentiles: dict[str, float] | None = at("successful", "percentiles")
+
+
+class Benchmark(BaseModel):
+    model: str | None = at("config", "backend", "model")
+    strategy: dict[str, Any] | None = at("config", "strategy")
+    start_time: float | None = None
+    duration: float | None = None
+    total: NonNegativeInt | None = at("metrics", "request_totals", "total")
+    successful: NonNegativeInt | None = at("metrics", "request_totals", "successful")
+    metrics: dict[str, Any]
+    requests: dict[str, list[Request] | None] = {}
+
+
+def recognises(path: Path) -> bool:
+    start = start_of(path)
+    return b'"guidellm_version"' in start or b'"generative_benchmark"' in start
+
+
+def sources(path: Path) -> list[Source]:
+    benchmarks = json_documents(path)[0].get("benchmarks")
+    if not benchmarks or not isinstance(benchmarks, list):
+        raise InputError(path, "this GuideLLM report has no benchmarks.")
+    return [
+        Source(digest_of(it), partial(_land, f"{path}, benchmark {number}", it))
+        for number, it in enumerate(benchmarks)
+    ]
+
+
+def _land(place: str, document: Row, stage: Stage) -> Run:
+    latencies: list[Row] = []
+    with validating(place):
+        benchmark = Benchmark.model_validate(document)
+        for metric, (key, per_second) in LATENCIES.items():
+            spread = Distribution.model_validate(benchmark.metrics.get(key) or {})
+            if spread.count and spread.mean is not None and spread.percentiles:
+                values = {p: spread.percentiles.get(p) for p in ("p50", "p90", "p95", "p99")}
+                values["mean"] = spread.mean
+                row = {f"{name}_s": it and it / per_second for name, it in values.items()}
+                latencies.append({"metric": metric, **row})
+    rows = [
+        vars(request)
+        | {
+            "completed": status == "successful",
+            "ttft_s": requests.seconds(request.time_to_first_token_ms),
+        }
+        for status in ("successful", "errored", "incomplete")
+        for request in benchmark.requests.get(status) or []
+    ]
+    warnings = requests.land_measured(
+        stage,
+        sorted(rows, key=lambda row: row["arrived_s"] or 0),
+        latencies,
+        total_requests=benchmark.total,
+        completed_requests=benchmark.successful,
+    )
+    if 0 < len(rows) < (benchmark.total or 0):
+        warnings.append(f"The report lists only {len(rows):,} of {benchmark.total:,} requests.")
+    return Run(
+        "cache",
+        model=benchmark.model,
+        engine="guidellm",
+        params=benchmark.strategy or {},
+        started_at=datetime.fromtimestamp(benchmark.start_time, UTC)
+        if benchmark.start_time
+        else None,
+        run_s=benchmark.duration,
+        warnings=warnings,
+    )

@@ -1,0 +1,14 @@
+-- One row for each row of cache_curve, as shares of the whole trace.
+-- capacity_tokens: The cache's size in tokens.
+-- block_hit_ratio: Hit blocks over the trace's blocks.
+-- token_hit_ratio: Hit tokens over the trace's prompt tokens.
+
+SELECT
+    run_id,
+    rule,
+    capacity_blocks,
+    capacity_blocks * block_size AS capacity_tokens,
+    curve.hit_blocks / trace_blocks AS block_hit_ratio,
+    curve.hit_tokens / trace_tokens AS token_hit_ratio
+FROM cache_curve AS curve
+JOIN cache_totals USING (run_id)
