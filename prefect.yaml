@@ -20,3 +20,15 @@ deployments:
     entrypoint: inferhouse.flows.cache.cache
     tags: [inferhouse, cache]
     work_pool: *gpu
+
+  - name: speculation
+    description: Find which draft lengths are accepted, and which pay.
+    entrypoint: inferhouse.flows.speculation.speculation
+    tags: [inferhouse, speculation]
+    work_pool: *gpu
+
+  - name: judge
+    description: Hold a judge's fast engines against a plain reference, and against labels.
+    entrypoint: inferhouse.flows.judge.judge
+    tags: [inferhouse, judge]
+    work_pool: *gpu

@@ -8,6 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 INFERHOUSE = Path(sys.executable).with_name("inferhouse")
+QWEN3_1_7B = {
+    "num_hidden_layers": 28,
+    "hidden_size": 2048,
+    "intermediate_size": 6144,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "tie_word_embeddings": True,
+}
 
 
 @dataclass

@@ -104,7 +104,7 @@ def main():
     sys.path.insert(0, str(args.job))
     job = engine("job").Job.load(args.job)
     if args.inside:
-        read = engine("routing").read_prompts
+        read = engine("prompts").read_prompts
         prompts = [prompt for shard in range(job.shards) for prompt in read(args.job, shard)]
         return print("seconds", BASELINES[args.inside](job, prompts))
     for path in args.paths:

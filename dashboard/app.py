@@ -2,9 +2,13 @@
 
 import streamlit as st
 
+PAGES = {
+    "experts": "Experts",
+    "speculation": "Speculation",
+    "judge": "Judge",
+    "cache": "Prefix cache",
+}
+
 st.set_page_config(page_title="inferhouse", layout="wide")
-pages = [
-    st.Page("pages/experts.py", title="Experts"),
-    st.Page("pages/cache.py", title="Prefix cache"),
-]
+pages = [st.Page(f"screens/{name}.py", title=title) for name, title in PAGES.items()]
 st.navigation(pages, position="top").run()

@@ -22,7 +22,7 @@ def series(field: str, title: str | None = None) -> alt.Color:
 
 
 def percent(field: str, title: str) -> alt.Y:
-    return alt.Y(f"{field}:Q", title=title, axis=alt.Axis(format="%"))
+    return alt.Y(f"{field}:Q", title=title, axis=alt.Axis(format=".0%"))
 
 
 def index_axis(values: Any) -> alt.Axis:

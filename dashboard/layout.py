@@ -10,7 +10,8 @@ import streamlit as st
 from pandas import DataFrame
 
 from inferhouse.warehouse import dump, reports, text
-from inferhouse.warehouse.duck import literal
+from inferhouse.warehouse.duck import Row, literal
+from inferhouse.warehouse.reports.tables import Section
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.store import Warehouse
 from inferhouse.warehouse.tables.runs import Run
@@ -55,6 +56,11 @@ class Shown:
             st.code(dedent(query).strip(), "sql")
             name = f"{self.run.run_id}-{title.lower().replace(' ', '-')}.csv"
             st.download_button("Download CSV", lambda: self.csv(query), name, key=title)
+
+    def section(self, sections: dict[str, Section], data: Row, key: str, chart: Any = None) -> Any:
+        """A report's section as a panel for `side_by_side`, or false if it has no rows."""
+        section = sections[key]
+        return data[key] and (section.title, section.note, section.query(self.run), chart)
 
     def side_by_side(self, *panels: Any) -> None:
         """A row of panels, each given as its arguments. False ones are left out."""
@@ -104,7 +110,12 @@ def choose_run(study: str, first_command: str, place: Any) -> Shown:
         + ("" if run["status"] == "completed" else f" ({run['status']})")
         for run in runs
     }
-    run_id = place.selectbox("Run", labels, format_func=labels.get, key="run", bind="query-params")
+    # Streamlit's own binding would put the label in the URL, and labels change.
+    if st.session_state.get(study) not in labels and st.query_params.get("run") in labels:
+        st.session_state[study] = st.query_params["run"]
+    run_id = st.query_params["run"] = place.selectbox(
+        "Run", labels, format_func=labels.get, key=study
+    )
     db = warehouse.snapshot(run_id)
     shown = Shown(db.find(run_id), db)
     if shown.run.status != "completed":

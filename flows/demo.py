@@ -6,12 +6,17 @@ from tempfile import TemporaryDirectory
 from prefect import flow
 
 from inferhouse.flows.cache import cache
+from inferhouse.flows.judge import judge
 from inferhouse.flows.routing import routing
+from inferhouse.flows.speculation import speculation
 from inferhouse.tasks import samples
 from inferhouse.tasks.cache.params import CacheParams
+from inferhouse.tasks.judge.params import JudgeParams
 from inferhouse.tasks.routing.params import RoutingParams
+from inferhouse.tasks.speculation.params import SpeculationParams
 
 MOE_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TAGS = ["demo"]
 
 
@@ -28,4 +33,19 @@ def demo(warehouse: Path | None = None) -> list[str]:
             trace=chats, model=MOE_MODEL, block_size=16, capacity=128, name="demo-cache", tag=TAGS
         )
         run_ids.append(cache(prefixes, warehouse))
+        edits = samples.write(samples.edits(), Path(scratch, "edits.jsonl"))
+        drafts = SpeculationParams(
+            model=SMALL_MODEL,
+            prompts=edits,
+            engine="torch",
+            max_new_tokens=48,
+            name="demo-speculation",
+            tag=TAGS,
+        )
+        run_ids.append(speculation(drafts, warehouse))
+        questions = samples.write(samples.questions(), Path(scratch, "questions.jsonl"))
+        answers = JudgeParams(
+            model=SMALL_MODEL, data=questions, engine=["torch"], name="demo-judge", tag=TAGS
+        )
+        run_ids.append(judge(answers, warehouse))
     return run_ids

@@ -25,6 +25,7 @@ COMMANDS = {
     },
     "Manage": {
         "label": ("runs:label", "Name or tag a run."),
+        "overlay": ("serve:overlay", "Write the speculation overlay for your own `vllm serve`."),
         "delete": ("runs:delete", "Delete runs."),
     },
 }

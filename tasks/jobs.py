@@ -65,5 +65,11 @@ def token_limit(job: Job, model: models.Model, new_tokens: int) -> int:
 def pack(job: Job, folder: Path) -> None:
     """Add the job file and the engine package, after which the folder runs anywhere."""
     job.save(folder)
+    copy_engine(folder)
+
+
+def copy_engine(folder: Path) -> None:
     source = Path(__file__).with_name("engine")
-    shutil.copytree(source, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        source, folder / PACKAGE, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+    )

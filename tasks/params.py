@@ -23,6 +23,7 @@ def _assignment(text: str) -> str:
 
 File = Annotated[Path, AfterValidator(_existing)]
 Engine = Literal["torch", "vllm"]
+Dtype = Literal["float32", "bfloat16", "float16"]
 
 
 class StudyParams(BaseModel):
@@ -37,7 +38,7 @@ class StudyParams(BaseModel):
 class EngineParams(StudyParams):
     revision: str | None = None
     """The model's branch, tag or commit on the Hugging Face Hub."""
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    dtype: Dtype | None = None
     """By default float32 on a CPU, and the model's own on a GPU."""
     engine_python: File | None = None
     """The Python that runs the engine, such as that of your own vLLM build."""

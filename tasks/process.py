@@ -5,6 +5,7 @@ import platform
 import re
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Generator
 from contextlib import closing, suppress
@@ -26,19 +27,27 @@ def run_engine(job: Job, folder: Path, chosen_python: Path | None) -> None:
         job.save(folder)
         Result(finished_at=now(), versions={"python": platform.python_version()}).save(folder)
         return
-    python = engine_python(job.engine, chosen_python)
+    command: list[str | Path] = [engine_python(job.engine, chosen_python), "-m", PACKAGE]
+    if "vllm" in job.parts:
+        command = [
+            sys.executable,
+            "-m",
+            PACKAGE,
+            "--vllm-python",
+            engine_python("vllm", chosen_python),
+        ]
     pack(job, folder)
     first_error = None
     with (
         status(f"Running {job.engine}") as show,
         (folder / LOG).open("w") as log,
-        closing(_output(python, folder)) as lines,
+        closing(_output(command, folder)) as lines,
     ):
         show("loading the model")
         for line in lines:
             if line.startswith(PROGRESS):
-                done = int(line.removeprefix(PROGRESS).split()[0])
-                show(f"{done:,} of {job.work:,}", done, job.work)
+                done, total = map(int, line.removeprefix(PROGRESS).split()[:3:2])
+                show(f"{done:,} of {total:,}", done, total)
             elif line.strip():
                 print(line, end="", file=log, flush=True)
                 show(line.strip())
@@ -52,15 +61,14 @@ def run_engine(job: Job, folder: Path, chosen_python: Path | None) -> None:
         raise InferhouseError(first_error if first_error and SECOND_HAND.search(error) else error)
 
 
-def _output(python: Path, folder: Path) -> Generator[str, None, None]:
+def _output(command: list[str | Path], folder: Path) -> Generator[str, None, None]:
     """The engine's lines. No process that it started outlives this generator, or this process."""
     env = dict(os.environ)
-    env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
     # The working folder stays the user's, for the sake of relative paths in engine arguments.
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
-    env["PYTHONSAFEPATH"] = "1"
+    env["PYTHONSAFEPATH"] = env["PYTHONUNBUFFERED"] = "1"
     with subprocess.Popen(
-        [python, "-u", "-m", PACKAGE, "--end-with-parent"],
+        [*command, "--end-with-parent"],
         env=env,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Inputs for the demo, made from the built-in corpus."""
+"""Inputs for the demo."""
 
 import json
 import random
@@ -13,6 +13,7 @@ SYSTEM = (
     "You review documents for an engineering team. Answer from the document alone, quote the "
     "lines that you rely on, and say so when it does not hold the answer."
 )
+GOODS = ("apples", "bolts", "candles", "drums", "folders", "gloves", "hammers", "lamps")
 FOLLOW_UPS = (
     "Sum it up in one sentence.",
     "Who is it written for?",
@@ -37,6 +38,40 @@ def chats() -> Iterator[Row]:
     for chat in turns:
         chat.append(shuffler.choice([ask for ask in FOLLOW_UPS if ask not in chat]))
         yield {"turns": ["\n\n".join(chat)]}
+
+
+def edits() -> Iterator[Row]:
+    """Requests that mostly copy their input, which drafts well, and open questions."""
+    for row in documents()[::2]:
+        ask = f"Repeat this, fixing any mistakes:\n\n{row['text']}"
+        yield {"category": "edit", "turns": [ask]}
+    for _, row in json_lines(BUILT_IN_CORPUS):
+        if row["category"] in ("maths", "chat"):
+            yield row
+
+
+def questions() -> Iterator[Row]:
+    """Three questions on each of some small stock lists, with answers that are computed."""
+    rng = random.Random(0)
+    for _ in range(24):
+        names = rng.sample(GOODS, 4)
+        stock = dict(zip(names, rng.sample(range(6), 4), strict=True))
+        state = "In stock: " + ", ".join(f"{count} {name}" for name, count in stock.items()) + "."
+        one, other = rng.sample(names, 2)
+        most = max(names, key=stock.__getitem__)
+        for kind, family, question, options, target in (
+            (
+                "noul",
+                "compare",
+                f"Are there more {one} than {other}?",
+                None,
+                stock[one] > stock[other],
+            ),
+            ("score", "look up", f"How many {one} are in stock?", None, stock[one]),
+            ("choice", "maximum", "Of which are there the most?", names, most),
+        ):
+            asked = {"kind": kind, "family": family, "state": state, "question": question}
+            yield asked | {"options": options, "target": target}
 
 
 def write(rows: Iterable[Row], path: Path) -> Path:

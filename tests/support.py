@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -85,3 +86,8 @@ def background(*words, **options):
             with suppress(psutil.Error):
                 member.kill()
         process.wait()
+
+
+def healthy(port, path="/health"):
+    with suppress(OSError):
+        return urlopen(f"http://127.0.0.1:{port}{path}", timeout=5).status == 200

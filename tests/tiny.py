@@ -47,6 +47,10 @@ FAMILIES = {
         "sliding_window": 16,
     },
     "llama": {},
+    "qwen2": {},
+    "qwen3": {"head_dim": 64, "num_key_value_heads": 1, "tie_word_embeddings": True},
+    "gemma2": {"head_dim": 64, "sliding_window": 16, "final_logit_softcapping": 2.0},
+    "qwen3_5_text": {"head_dim": 64, "linear_num_key_heads": 2, "linear_num_value_heads": 2},
 }
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% if tools %}{{ tools | tojson }}{% endif %}"
@@ -62,6 +66,7 @@ def byte_tokenizer():
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     core.add_special_tokens(["<s>", "</s>"])
+    core.add_tokens(["false", "true"])
     core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
     return PreTrainedTokenizerFast(
         tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=CHAT_TEMPLATE
@@ -73,10 +78,12 @@ def save(family, folder, seed=0, **overrides):
     config = AutoConfig.for_model(family, **COMMON | FAMILIES[family] | overrides)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     for name, tensor in model.state_dict().items():
-        if name.endswith(("e_score_correction_bias", "router.bias")):
+        if name.endswith(("e_score_correction_bias", "router.bias", "proj.bias")):
             tensor.normal_(0, 0.2)
+        elif name.endswith("norm.weight"):
+            tensor += 0.1 * torch.randn_like(tensor)
     # Random weights seldom reach one stop token, so there are many.
-    model.generation_config.eos_token_id = [EOS, *range(0, 256, 9)]
+    model.generation_config.eos_token_id = list(range(0, config.vocab_size, 9))
     model.save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
     return folder

@@ -2,10 +2,11 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from inferhouse.warehouse import duck
 from inferhouse.warehouse.duck import Relation, literal
@@ -25,7 +26,9 @@ class Stage:
         self.commits = previous.commits + 1 if previous else 1
         self.name = commit_name(run_id, self.commits)
         self.parts: set[str] = set()
-        self.db = duck.connect()
+        self.db = duck.connect(
+            memory_limit="512MB", temp_directory=str(folder.with_suffix(".spill"))
+        )
 
     def write(self, table: Table, source: object, params: duck.Row | None = None) -> None:
         """Store a query's rows or Arrow data. Columns go by name, and absent ones are NULL.
@@ -34,18 +37,44 @@ class Stage:
         with self._part(table) as path:
             self._typed(table, source, params).write_parquet(str(path), compression="zstd")
 
-    def write_chunks(self, table: Table, chunks: Iterable[object]) -> None:
-        """Store a stream of Arrow tables, holding one in memory at a time."""
+    def write_chunks(self, table: Table, chunks: Iterable[Any], compression: str = "zstd") -> None:
+        """Store a stream of Arrow tables of one schema, holding one in memory at a time.
+        Reads cast the columns to the table's types.
+        """
+        import pyarrow as pa
         from pyarrow.parquet import ParquetWriter
 
-        schema = self.db.sql(table.scan([])).to_arrow_table().schema
-        repetitive = [name for name, kind in table.types.items() if kind not in ("FLOAT", "DOUBLE")]
-        with (
-            self._part(table) as path,
-            ParquetWriter(path, schema, compression="zstd", use_dictionary=repetitive) as writer,
-        ):
+        with self._part(table) as path, ExitStack() as stack:
+            writer = None
             for chunk in chunks:
-                writer.write_table(self._typed(table, chunk).to_arrow_table())
+                zeros = pa.repeat(pa.scalar(0, pa.int8()), len(chunk))
+                for name, value in self._constants(table).items():
+                    chunk = chunk.append_column(
+                        name, pa.DictionaryArray.from_arrays(zeros, [value])
+                    )
+                repetitive = [
+                    it.name
+                    for it in chunk.schema
+                    if pa.types.is_integer(it.type) or pa.types.is_dictionary(it.type)
+                ]
+                writer = writer or stack.enter_context(
+                    ParquetWriter(
+                        path,
+                        chunk.schema,
+                        compression=compression,
+                        use_dictionary=repetitive,
+                        write_statistics=repetitive,
+                    )
+                )
+                writer.write_table(chunk)
+            if not writer:
+                self.write(table, table.scan([]))
+
+    def extend(self, table: Table) -> None:
+        """Keep the run's earlier parts of a table, which the stage's later queries also read."""
+        earlier = self.previous.parts if self.previous else []
+        self.parts |= {part for part in earlier if part.endswith(f"/{table.name}")}
+        self._define(table)
 
     def write_rows(self, table: Table, rows: list[duck.Row]) -> None:
         """Store a few rows that have the same keys."""
@@ -81,12 +110,23 @@ class Stage:
         else:
             relation = self.db.from_arrow(source)
         values = {column: f'"{column}"' for column in relation.columns}
-        values |= {"run_id": literal(self.run_id), "_part": literal(f"{self.name}/{table.name}")}
+        values |= {name: literal(value) for name, value in self._constants(table).items()}
         typed = (f'{values.get(c, "NULL")}::{kind} AS "{c}"' for c, kind in table.types.items())
         return relation.select(", ".join(typed))
 
+    def _constants(self, table: Table) -> dict[str, str]:
+        return {"run_id": self.run_id, "_part": f"{self.name}/{table.name}"}
+
     @contextmanager
     def _part(self, table: Table) -> Iterator[Path]:
-        yield (path := self.folder / f"{table.name}.parquet")
-        self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan([pattern(path)])}")
+        yield self.folder / f"{table.name}.parquet"
         self.parts.add(f"{self.name}/{table.name}")
+        self._define(table)
+
+    def _define(self, table: Table) -> None:
+        commits = [part.partition("/")[0] for part in self.parts if part.endswith(f"/{table.name}")]
+        folders = [
+            self.folder if name == self.name else self.runs / name for name in sorted(commits)
+        ]
+        files = [pattern(folder / f"{table.name}.parquet") for folder in folders]
+        self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan(files)}")

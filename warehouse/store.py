@@ -22,6 +22,8 @@ class Source:
     digest: str
     """Of its content. The run's id is the start of it, so the same content lands once."""
     read: Callable[[Stage], Run]
+    grown: bool = False
+    """It has more than its run has landed. `read` then adds to `stage.previous`."""
 
 
 class Warehouse:
@@ -40,10 +42,12 @@ class Warehouse:
         """The source's run, and whether it was read now. `anew` reads even a known source."""
         run_id = source.digest[:12]
         known = self.snapshot(run_id).head(run_id)
-        if known and known.status != "deleted" and not anew:
+        if known and known.status != "deleted" and not (anew or source.grown):
             return self.label(known, name, tags), False
         try:
             with self._stage(run_id, known) as stage:
+                if anew:
+                    stage.previous = None
                 run = source.read(stage)
                 if known:
                     run = _labelled(run, known.name, known.tags)

@@ -23,6 +23,9 @@ def import_(
     sidecar: Annotated[
         Path | None, Parameter(help="A Frontier run's sidecar, if it is not in its fixture folder.")
     ] = None,
+    keep_corrupt: Annotated[
+        bool, Parameter(help="Land an event log's corrupt lines as text, in place of refusing it.")
+    ] = False,
     replace: Annotated[bool, Parameter(help="Read content anew that has already landed.")] = False,
 ) -> None:
     from inferhouse.warehouse.readers import discover
@@ -38,6 +41,8 @@ def import_(
 
     warehouse, landed, failures = Warehouse(), [], []
 
+    options = {"sidecar": sidecar, "keep_corrupt": keep_corrupt, "warehouse": warehouse}
+
     @contextmanager
     def set_aside() -> Iterator[None]:
         try:
@@ -48,7 +53,7 @@ def import_(
     for number, (place, reader) in enumerate(found):
         with set_aside(), status("Importing") as show:
             show(str(place), number, len(found) if len(found) > 1 else None)
-            for source in discover.sources(place, reader, sidecar):
+            for source in discover.sources(place, reader, **options):
                 with set_aside():
                     landed.append(warehouse.land(source, name, tag or (), replace))
     for run, fresh in landed:

@@ -45,6 +45,14 @@ def cache(
     print_document(plan.plan(db, layout, rule) | {"model": model}, plan.to_markdown, format)
 
 
+@app.command
+def speculation(run: RunRef, /, *, format: Document = "markdown") -> None:
+    """Name the draft length to serve with at each batch size."""
+    from inferhouse.tasks.speculation import plan
+
+    print_document(plan.plan(*_open(run, "speculation")), plan.to_markdown, format)
+
+
 def _open(reference: str, study: str) -> tuple[Run, Snapshot]:
     warehouse = Warehouse()
     run = warehouse.snapshot().find(reference)

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,19 +40,26 @@ def export(
     run: RunRef,
     /,
     *,
-    to: Annotated[str, Parameter(help="npz for routing; frontier or frontier-summary for cache.")],
+    to: Annotated[
+        str, Parameter(help="npz for routing and judge; frontier or frontier-summary for cache.")
+    ],
     out: Annotated[Path, Parameter(help="Where to write.")],
     category: Category = None,
     phase: Phase = None,
+    engine: Annotated[
+        str | None, Parameter(help="Judge: whose answers. By default the reference's.")
+    ] = None,
 ) -> None:
     warehouse = Warehouse()
     found = warehouse.snapshot().find(run)
     if found.status != "completed":
         raise InferhouseError(f"Run {found.run_id} {found.status}, so it has nothing to export.")
-    formats = import_module(f"inferhouse.warehouse.exports.{found.study}").FORMATS
+    module = f"inferhouse.warehouse.exports.{found.study}"
+    formats = import_module(module).FORMATS if find_spec(module) else {}
     if to not in formats:
-        raise InferhouseError(f"A {found.study} run exports to {', '.join(formats)}, not {to!r}.")
-    options = given(formats[to], found, category=category, phase=phase)
+        offered = ", ".join(formats) or "CSV and JSON, through `inferhouse sql`"
+        raise InferhouseError(f"A {found.study} run does not export to {to!r}, but to {offered}.")
+    options = given(formats[to], found, category=category, phase=phase, engine=engine)
     out.parent.mkdir(parents=True, exist_ok=True)
     formats[to](warehouse.snapshot(found.run_id), found, out, **options)
     print(f"Wrote {out}.", file=sys.stderr)

@@ -17,8 +17,10 @@ from cyclopts import App, Parameter
 
 from inferhouse.tasks.cache.params import CacheParams
 from inferhouse.tasks.engine.job import PACKAGE
+from inferhouse.tasks.judge.params import JudgeParams
 from inferhouse.tasks.params import StudyParams
 from inferhouse.tasks.routing.params import RoutingParams
+from inferhouse.tasks.speculation.params import SpeculationParams
 from inferhouse.warehouse.errors import InferhouseError, RunFailedError
 
 Flat = Parameter(name="*")
@@ -34,6 +36,18 @@ app = App(name="run")
 def routing(*, params: Annotated[RoutingParams, Flat], emit_job: EmitJob = None) -> None:
     """Count the tokens that each expert of each MoE layer receives."""
     _study("routing", params, emit_job)
+
+
+@app.command
+def speculation(*, params: Annotated[SpeculationParams, Flat], emit_job: EmitJob = None) -> None:
+    """Find which draft lengths are accepted, and which pay."""
+    _study("speculation", params, emit_job)
+
+
+@app.command
+def judge(*, params: Annotated[JudgeParams, Flat], emit_job: EmitJob = None) -> None:
+    """Hold a judge's fast engines against a plain reference, and against labels."""
+    _study("judge", params, emit_job)
 
 
 @app.command

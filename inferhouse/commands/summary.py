@@ -11,8 +11,8 @@ def announce(warehouse: Warehouse, run: Run, fresh: bool = True) -> None:
     title = " ".join(filter(None, [run.study, "run", run.run_id, run.name and f"({run.name})"]))
     if not fresh:
         say(f"Already landed as {title}. --replace reads it anew.")
-        return
-    say(f"Landed {title}.", "bold")
-    say(reports.build(warehouse, run)["headline"])
+    else:
+        say(f"Landed {title}.", "bold")
+        say(reports.headline(warehouse, run))
     for warning in run.warnings:
         say(f"Warning: {warning}", "yellow")

@@ -5,7 +5,7 @@ import platform
 import sys
 from typing import Any
 
-LIBRARIES = ("numpy", "torch", "transformers", "triton", "vllm")
+LIBRARIES = ("numpy", "peft", "torch", "transformers", "triton", "vllm")
 
 
 def versions() -> dict[str, str]:

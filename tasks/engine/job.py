@@ -1,6 +1,7 @@
 """The job folder, as the flow, the engine and the warehouse all see it. Standard library only.
 
 job.json            what to run
+prompts.jsonl       what the reader needs to know of each prompt
 inputs/<n>.npz      the work, in shards
 outputs/<n>.npz     one for each finished shard
 result.json         how the engine ended
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 PACKAGE = "inferhouse_engine"
+PROMPTS = "prompts.jsonl"
 PROGRESS = "inferhouse: done "
 SHARD_PROMPTS = 128
 
@@ -38,8 +40,8 @@ def input_path(folder: Path, shard: int) -> Path:
     return folder / "inputs" / f"{shard:05}.npz"
 
 
-def output_path(folder: Path, shard: int) -> Path:
-    return folder / "outputs" / f"{shard:05}.npz"
+def output_path(folder: Path, shard: int, part: str = "") -> Path:
+    return folder / "outputs" / part / f"{shard:05}.npz"
 
 
 def now() -> str:
@@ -70,6 +72,8 @@ class Job(Record):
     dtype: str | None = None
     engine_args: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    parts: list[str] = field(default_factory=list)
+    """Engines that each run every shard in a process of their own, into outputs/<part>/."""
     shards: int = 0
     work: int = 0
     """What progress counts up to, in the study's own unit."""

@@ -1,4 +1,4 @@
-"""The shards of a routing job: prompts in, checked counts out."""
+"""What a routing job writes for each shard: checked counts."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,14 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .job import EngineError, input_path, output_path, whole
-
-WARM_UP = [np.zeros(8, np.int32)]
-
-
-def read_prompts(folder: Path, shard: int) -> list[NDArray[np.int32]]:
-    with np.load(input_path(folder, shard)) as file:
-        return np.split(file["token_ids"], np.cumsum(file["lengths"])[:-1])
+from .job import EngineError, output_path, whole
 
 
 @dataclass

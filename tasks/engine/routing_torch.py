@@ -4,7 +4,7 @@ Router logits would not do: grouped and biased routers do not pick their largest
 """
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,45 +12,24 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import GenerationConfig
 
 from . import torch_model
+from .greedy import Greedy
 from .job import SHARD_PROMPTS, EngineError, Job
-from .routing import WARM_UP, Counts, read_prompts
+from .prompts import WARM_UP, read_prompts
+from .routing import Counts
 from .tally import IGNORED, Tally
 
 EXPERTS = re.compile(r"\.(\d+)\.(?:\w+\.)*experts$")
 UNSUPPORTED = "transformers does not show which experts this model runs. Use --engine vllm."
 
 
-def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Group prompts of like length, so that a batch fits `budget` with at most a fifth padding."""
-    batch: list[int] = []
-    for prompt in sorted(range(len(lengths)), key=lambda prompt: -lengths[prompt]):
-        if batch:
-            width = lengths[batch[0]]
-            real = sum(lengths[member] for member in batch) + lengths[prompt]
-            if width * (len(batch) + 1) > min(budget, 1.25 * real):
-                yield batch
-                batch = []
-        batch.append(prompt)
-    yield batch
-
-
 class Engine:
     def __init__(self, job: Job) -> None:
         self.model, self.settings = torch_model.load(job)
         self.device = self.model.device
-        self.new_tokens: int = job.settings["max_new_tokens"]
-        self.stops = torch.tensor(job.settings["stop_token_ids"], device=self.device).long()
-        # Replaced, not merged: a model's own penalties and sampling would change what is decoded.
-        self.model.generation_config = GenerationConfig(
-            max_new_tokens=max(1, self.new_tokens),
-            do_sample=False,
-            use_cache=self.new_tokens > 1,
-            eos_token_id=job.settings["stop_token_ids"] or None,
-            pad_token_id=0,
-        )
+        settings = job.settings
+        self.greedy = Greedy(self.model, settings["max_new_tokens"], settings["stop_token_ids"])
         experts = {
             int(match[1]): module
             for name, module in self.model.get_decoder().named_modules()
@@ -80,22 +59,15 @@ class Engine:
 
     def _count(self, prompts: list[NDArray[np.int32]]) -> Generator[int, None, Counts]:
         tokens = np.array([(len(prompt), 0) for prompt in prompts])
-        budget = 16_384 if self.device.type == "cuda" else 2_048
-        for batch in batches([len(prompt) + self.new_tokens for prompt in prompts], budget):
+        for batch in self.greedy.batches(prompts):
             tokens[batch, 1] = self._generate([prompts[slot] for slot in batch], batch)
             yield int(tokens[batch, 0].sum())
         return Counts(list(self.calls), self.top_k, tokens, *self.tally.take(0, len(prompts)))
 
-    @torch_model.inference()
     def _generate(self, prompts: list[NDArray[np.int32]], slots: list[int]) -> list[int]:
         """Tally one batch, and return how many tokens each prompt decoded."""
-        rows = [torch.from_numpy(prompt).long() for prompt in prompts]
-        padded = torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left").to(self.device)
-        real = padded >= 0
-        output = self.model.generate(padded.clamp(min=0), attention_mask=real.long())
-        # The last generated token is never fed back, and a stop token ends its row.
-        live = torch.isin(output[:, padded.shape[1] : -1], self.stops).cumsum(1) == 0
-
+        output = self.greedy.generate(prompts)
+        real, live = output.real, output.fed
         prefill = 2 * torch.tensor(slots, device=self.device)[:, None]
         bins = [torch.where(real, prefill, IGNORED), torch.where(live, prefill + 1, IGNORED).T]
         row_bins = torch.cat([part.flatten() for part in bins])

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from . import vllm_model
 from .job import SHARD_PROMPTS, EngineError, Job
-from .routing import WARM_UP, Counts, read_prompts
+from .prompts import WARM_UP, read_prompts
+from .routing import Counts
 
 REFUSED = {
     "speculative_config": "rejected drafts would be counted, and the others route as without it",

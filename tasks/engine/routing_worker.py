@@ -6,7 +6,6 @@ After a step the buffer's rows go to their requests' bins, on the GPU. This reac
 pipeline parallel.
 """
 
-from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -17,22 +16,11 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.model_executor.layers.fused_moe.router.fused_moe_router import FusedMoERouter
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 
+from .hooks import after
 from .job import SHARD_PROMPTS
 from .tally import IGNORED, Tally
 
 SLOTS = 2 * SHARD_PROMPTS
-
-
-def after(owner: Any, method: str, then: Callable[[Any], object]) -> None:
-    """Have `owner.method` hand what it returns to `then`."""
-    original = getattr(owner, method)
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        then(result)
-        return result
-
-    setattr(owner, method, wrapper)
 
 
 class Capture:

@@ -1,6 +1,7 @@
 """Start vLLM on a job's model."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ def settings(job: Job, **defaults: Any) -> dict[str, Any]:
     # Workers import this package by name.
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # vLLM runs compilers that are installed beside it.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     try:
         from vllm.platforms import current_platform
     except ImportError as error:

@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from support import SMALL_VLLM, background, engine_args, free_port, listening, wait_for
+from support import SMALL_VLLM, background, engine_args, free_port, healthy, wait_for
 
 from inferhouse.tasks import models
 from inferhouse.tasks.cache.plan import layout
@@ -83,7 +83,7 @@ def test_an_endpoint_is_replayed_at_the_traces_times(command, sql, trace, tiny_m
     serve += ["--kv-cache-memory-bytes=67108864", "--enable-prompt-tokens-details"]
     words = "run", "cache", "--trace", trace, "--endpoint", f"http://127.0.0.1:{port}/v1"
     with background(*serve, env=os.environ | LOOPBACK | {"VLLM_NO_USAGE_STATS": "1"}):
-        wait_for(lambda: listening(port), 180)
+        wait_for(lambda: healthy(port), 180)
         command(*words, "--time-scale", 2, "--limit", 6, installed=True)
         arrivals = [row["arrived_s"] for row in sql("FROM requests ORDER BY request_id")]
         assert arrivals == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 1])

@@ -17,9 +17,9 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM
 
 from inferhouse.tasks.engine import __main__ as engine
+from inferhouse.tasks.engine.greedy import batches
 from inferhouse.tasks.engine.job import EngineError, Job, Result, now
 from inferhouse.tasks.engine.routing import Counts
-from inferhouse.tasks.engine.routing_torch import batches
 from inferhouse.tasks.engine.tally import IGNORED, Tally
 
 NEW_TOKENS = 6

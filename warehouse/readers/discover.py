@@ -1,20 +1,33 @@
 """Tell what a path holds."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from inferhouse.warehouse.errors import InputError
-from inferhouse.warehouse.readers import aiperf, counts, frontier, guidellm, job, traces, vllm_bench
+from inferhouse.warehouse.readers import (
+    aiperf,
+    counts,
+    events,
+    frontier,
+    guidellm,
+    job,
+    responses,
+    traces,
+    vllm_bench,
+)
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
-READERS = (job, counts, frontier, guidellm, vllm_bench, aiperf, traces)
+READERS = (job, counts, frontier, events, guidellm, vllm_bench, aiperf, responses, traces)
 KNOWN = (
     "finished job folders, expert counts (.npz, or a folder of layer_<id>.npy), Frontier runs, "
+    "P0 event logs, vLLM responses with speculation metrics, "
     "results of `vllm bench serve`, AIPerf and GuideLLM, and Mooncake and Bailian traces"
 )
 
@@ -34,15 +47,18 @@ def walk(path: Path) -> Iterator[tuple[Path, ModuleType | None]]:
             yield from walk(child)
 
 
-def sources(path: Path, reader: ModuleType, sidecar: Path | None = None) -> list[Source]:
-    """The reader's sources, whose runs also record where they came from."""
+def sources(path: Path, reader: ModuleType, **options: Any) -> list[Source]:
+    """The reader's sources, whose runs also record where they came from.
+    A reader gets the options that it names.
+    """
 
     def read(found: Source, stage: Stage) -> Run:
         run = found.read(stage)
         source = run.source or str(path.resolve())
         return replace(run, source=source, input_digest=run.input_digest or found.digest)
 
-    if sidecar and reader is not frontier:
+    named = inspect.signature(reader.sources).parameters
+    if options.get("sidecar") and "sidecar" not in named:
         raise InputError(path, "not a Frontier run, so --sidecar does not apply to it.")
-    found = reader.sources(path, sidecar) if sidecar else reader.sources(path)
+    found = reader.sources(path, **{key: options[key] for key in options if key in named})
     return [replace(source, read=partial(read, source)) for source in found]

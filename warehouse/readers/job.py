@@ -4,6 +4,7 @@ import zipfile
 from datetime import datetime
 from functools import partial
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 from inferhouse.tasks.engine.job import PACKAGE, Job, Result, output_path
@@ -13,7 +14,7 @@ from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
-STUDIES = ("routing", "cache")
+STUDIES = ("routing", "speculation", "judge", "cache")
 
 
 def recognises(path: Path) -> bool:
@@ -55,8 +56,8 @@ def _land(folder: Path, stage: Stage) -> Run:
         run.status, run.error = "failed", result.error
         stage.keep(folder, PACKAGE, "outputs")
         return run
-    for shard in range(job.shards):
-        if not zipfile.is_zipfile(path := output_path(folder, shard)):
+    for part, shard in product(job.parts or [""], range(job.shards)):
+        if not zipfile.is_zipfile(path := output_path(folder, shard, part)):
             raise InputError(path, "missing or cut short. Copy the job's whole folder again.")
     run.warnings += import_module(f"{__package__}.{job.study}_job").land(folder, job, result, stage)
     stage.keep(folder, PACKAGE)

@@ -33,6 +33,7 @@ def land(stage: Stage, requests: object, **known: Any) -> Row:
     )
     if totals["total_requests"]:
         _roll_up(stage)
+    known["total_requests"] = max(known.get("total_requests") or 0, totals["total_requests"])
     totals |= {name: value for name, value in known.items() if value is not None}
     stage.write_rows(
         tables.CACHE_TOTALS, [totals | {"details": duck.to_json(known.get("details") or {})}]

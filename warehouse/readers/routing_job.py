@@ -9,15 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job, Result, output_path
+from inferhouse.tasks.engine.job import PROMPTS, SHARD_PROMPTS, Job, Result, output_path
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.files import json_lines
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.tables import routing as tables
 from inferhouse.warehouse.tables.routing import PHASES
-
-PROMPTS = "prompts.jsonl"
 
 
 def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
@@ -58,6 +56,10 @@ def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
         ORDER BY category, phase DESC, layer, expert
         """,
     )
+    return cut_warnings(prompts)
+
+
+def cut_warnings(prompts: list[Row]) -> list[str]:
     if not (cuts := [prompt for prompt in prompts if prompt["cut_tokens"]]):
         return []
     return [

@@ -29,6 +29,10 @@ def build(warehouse: Warehouse, run: Run, **options: Any) -> Row:
     return {"headline": study(run.study).headline(data), **data, "run": provenance(run)}
 
 
+def headline(warehouse: Warehouse, run: Run) -> str:
+    return str(build(warehouse, run)["headline"])
+
+
 def to_markdown(report: Row) -> str:
     run = report["run"]
     blocks = [

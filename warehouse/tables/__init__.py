@@ -1,5 +1,7 @@
 """What is stored. Columns may be added; none may change its name, type or meaning."""
 
-from inferhouse.warehouse.tables import cache, routing
+from inferhouse.warehouse.tables import cache, judge, routing, speculation
 
-TABLES = {table.name: table for study in (routing, cache) for table in study.TABLES}
+TABLES = {
+    table.name: table for study in (routing, speculation, judge, cache) for table in study.TABLES
+}

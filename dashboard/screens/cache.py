@@ -61,7 +61,7 @@ def over_time(rows: DataFrame) -> Any:
 def against_cached(rows: DataFrame) -> Any:
     base = charts.base(rows).encode(
         alt.X("cached_share:O", title="Cached share of the prompt, from").axis(
-            format="%", labelAngle=0
+            format=".0%", labelAngle=0
         ),
         tooltip=charts.tips("requests", mean_prompt_tokens=",.0f", ttft_p50_s=".3f"),
     )

@@ -1,0 +1,1 @@
+"""One file for each page. Streamlit would serve a folder named pages without app.py."""

@@ -1,0 +1,16 @@
+"""Listen in on another library's object."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def after(owner: Any, method: str, then: Callable[[Any], object]) -> None:
+    """Have `owner.method` hand what it returns to `then`."""
+    original = getattr(owner, method)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        then(result)
+        return result
+
+    setattr(owner, method, wrapper)

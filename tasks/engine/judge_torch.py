@@ -1,0 +1,105 @@
+"""The tuned judge: the adapter merged, rows packed, and only the options' rows of the head."""
+
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from . import packed_decoder, torch_model
+from .greedy import batches
+from .job import Job
+from .judge import Judge, Logits, Rows
+from .packed_decoder import BLOCK, PackedDecoder
+from .packing import packs
+from .prompts import Tokens
+
+# About a minute of uncompiled work on an H100, of which compiling saves more than it takes.
+WORTH_COMPILING_FLOPS = 1e16
+
+
+class Head(torch.nn.Module):
+    """A few rows of an output layer, in float32."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight.float(), 0 if bias is None else bias.float()
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return hidden.float().to(self.weight.device) @ self.weight.T + self.bias
+
+
+class Engine(Judge):
+    @torch.no_grad()
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        model, self.settings = torch_model.load(replace(job, engine_args=job.engine_args["torch"]))
+        if job.settings["adapter"]:
+            model = torch_model.adapt(model, job.settings["adapter"]).merge_and_unload()
+        if job.settings["head"]:
+            own = load_file(job.settings["head"], str(model.device))
+            self.head = Head(own["proj.weight"], own["proj.bias"])
+        else:
+            whole, rows = model.get_output_embeddings(), self.slot_tokens
+            self.head = Head(whole.weight[rows], None if whole.bias is None else whole.bias[rows])
+        model.set_output_embeddings(self.head)
+        self.model, self.gpu = model, model.device.type == "cuda"
+        self.packed = (
+            self._packed(job)
+            if packed_decoder.fits(model, job.settings["longest_prompt"])
+            else None
+        )
+        self.settings["method"] = "packed" if self.packed else "batched"
+
+    def _packed(self, job: Job) -> PackedDecoder:
+        weights = sum(it.numel() for it in self.model.get_decoder().layers.parameters())
+        worth = 2 * weights * job.settings["prompt_tokens"] > WORTH_COMPILING_FLOPS
+        compiled = self.gpu and {"auto": worth, "always": True}.get(job.settings["compile"], False)
+        # A dense mask costs the square of its pack. A compiled pack has one row of tiles for each
+        # multiprocessor, so that no matrix product ends on a part-filled wave.
+        capacity = 2048 if self.gpu else 1024
+        if compiled:
+            capacity = BLOCK * torch.cuda.get_device_properties().multi_processor_count
+        capacity = max(capacity, -(-job.settings["longest_prompt"] // BLOCK) * BLOCK)
+        self.settings |= {"compiled": compiled, "pack_tokens": capacity}
+        return PackedDecoder(self.model, capacity, compiled)
+
+    def warm_up(self, rows: Rows) -> None:
+        if self.packed and self.packed.compiled:
+            start = time.perf_counter()
+            super().warm_up(rows)
+            self.settings["compile_s"] = time.perf_counter() - start
+        super().warm_up(rows)
+
+    def logits(self, rows: Rows) -> Generator[int, None, Logits]:
+        order, found = [], []
+        for some, logits in self._in_parts(rows.prompts):
+            order += some
+            found.append(logits)
+            yield len(some)
+        return torch.cat(found).cpu().numpy()[np.argsort(order)]
+
+    def _in_parts(self, prompts: list[Tokens]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        if self.packed:
+            for pack in packs(prompts, self.packed.capacity):
+                with torch_model.inference():
+                    logits = self.head(self.packed(pack))
+                yield pack.rows, logits
+        else:
+            for batch in batches([len(it) for it in prompts], 16_384 if self.gpu else 2_048):
+                yield batch, self._batched([prompts[row] for row in batch])
+
+    @torch_model.inference()
+    def _batched(self, prompts: list[Tokens]) -> torch.Tensor:
+        """Padding on the right needs no mask, whatever the attention: nothing looks ahead."""
+        rows = [torch.from_numpy(prompt).long() for prompt in prompts]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.model.device)
+        lasts = range(len(rows)), [len(row) - 1 for row in rows]
+        if self.job.settings["head"]:
+            hidden = self.model.get_decoder()(ids, use_cache=False).last_hidden_state
+            return self.head.forward(hidden[lasts])
+        # The model's own forward pass scales or caps its logits.
+        logits: torch.Tensor = self.model(ids, use_cache=False).logits[lasts]
+        return logits

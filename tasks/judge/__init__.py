@@ -1,0 +1,1 @@
+"""The judge study: its rows and its prompts."""

@@ -1,0 +1,76 @@
+"""From a question to its token ids, and from an option to its slot and token."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from inferhouse.tasks.judge.judges import SLOTS, Judge
+from inferhouse.tasks.judge.rows import LABELS, Question
+from inferhouse.warehouse.errors import InferhouseError, InputError
+
+
+class Prompter:
+    def __init__(self, judge: Judge, tokenizer: Any, template: Path | None) -> None:
+        self.judge, self.tokenizer, self.source = judge, tokenizer, template
+        self.chat = not judge.verbalizers and bool(tokenizer.chat_template)
+        text = template.read_text("utf-8-sig") if template else judge.template
+        try:
+            self.template = SandboxedEnvironment(undefined=StrictUndefined).from_string(text)
+        except TemplateError as error:
+            raise InputError(template, f"not a Jinja template ({error}).") from error
+
+    def slots(self, question: Question) -> range:
+        first = self.judge.first_slots[question.kind]
+        if self.judge.verbalizers:
+            end = min(it for it in [*self.judge.first_slots.values(), SLOTS] if it > first)
+            if len(question.options) > end - first:
+                raise ValueError(
+                    f"{len(question.options)} options, where a bundle takes {end - first}"
+                )
+        return range(first, first + len(question.options))
+
+    def text(self, question: Question, shift: int = 0) -> str:
+        """With a `shift`, the options are rotated left by so many places."""
+        options = question.options[shift:] + question.options[:shift]
+        labelled = list(zip(LABELS[question.kind], options, strict=False))
+        try:
+            return self.wrap(
+                self.template.render(vars(question) | {"options": labelled, "target": None})
+            )
+        except TemplateError as error:
+            raise InputError(self.source or "The chat template", f"{error}.") from error
+
+    def wrap(self, text: str) -> str:
+        if self.chat:
+            turn = [{"role": "user", "content": text}]
+            options = {"add_generation_prompt": True, "tokenize": False, "enable_thinking": False}
+            return str(self.tokenizer.apply_chat_template(turn, **options))
+        return text if self.judge.verbalizers or self.source else f"{text}\nAnswer:\n"
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        special = not (self.chat or self.judge.verbalizers)
+        return list(self.tokenizer(texts, add_special_tokens=special)["input_ids"])
+
+    def slot_tokens(self, used: set[int]) -> list[int]:
+        """Each slot's token. Those in use are checked to be single and distinct."""
+        labels = [label for kind in LABELS.values() for label in kind]
+        tokens = self.judge.verbalizers or [0] * max(SLOTS, max(used) + 1)
+        for slot in () if self.judge.verbalizers else used:
+            ids = self.tokenizer(labels[slot], add_special_tokens=False)["input_ids"]
+            # SentencePiece may put a bare space first, which is no part of an answer.
+            ids = [token for token in ids if self.tokenizer.decode([token]).strip()]
+            if len(ids) != 1:
+                raise InferhouseError(
+                    f"The label {labels[slot]!r} is {len(ids)} tokens for this model, so one "
+                    "forward pass cannot score it. Ask those rows as kind choice."
+                )
+            tokens[slot] = ids[0]
+        starts = sorted(self.judge.first_slots.values())
+        seen: dict[tuple[int, int], int] = {}
+        for slot in sorted(used):
+            kind = sum(start <= slot for start in starts)
+            if (other := seen.setdefault((kind, tokens[slot]), slot)) != slot:
+                raise InferhouseError(f"Slots {other} and {slot} have one token, {tokens[slot]}.")
+        return tokens

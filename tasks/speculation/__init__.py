@@ -1,0 +1,1 @@
+"""The speculative-decoding study: its inputs and its plan."""

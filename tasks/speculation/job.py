@@ -1,0 +1,81 @@
+"""Turn prompts and a policy into a speculation job."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from inferhouse.tasks import models
+from inferhouse.tasks.engine.job import EngineError, Job
+from inferhouse.tasks.engine.p0 import Policy
+from inferhouse.tasks.jobs import default_engine, new_job, pin_model, token_limit
+from inferhouse.tasks.shards import write_prompts
+from inferhouse.tasks.speculation.params import SpeculationParams
+from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.readers.files import digest
+
+DERIVED_K = 8
+"""The torch engine gives acceptance at least up to this k, since more costs it nothing."""
+
+
+def describe(params: SpeculationParams) -> Job:
+    return new_job("speculation", params, params.model, params.engine or default_engine())
+
+
+def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
+    job.provenance["input_digest"] = digest(params.prompts, *filter(None, [params.policy]))
+    try:
+        constant = Policy("constant-k", 0, params.max_k, params.max_k)
+        policy = Policy.load(params.policy) if params.policy else constant
+    except EngineError as error:
+        raise InferhouseError(error) from error
+    (folder / "policy.json").write_text(json.dumps(asdict(policy)))
+    job.provenance["params"]["policy_fields"] = None if params.sweep else asdict(policy)
+
+    model = pin_model(job)
+    drafter = _drafter(params, model, job.engine_args.pop("speculative_config", {}))
+    drafter.setdefault("num_speculative_tokens", max(1, policy.max_k))
+    sweep = params.sweep and job.engine == "vllm"
+    job.settings = {
+        "speculative_config": drafter,
+        "most_k": max(DERIVED_K, drafter["num_speculative_tokens"]),
+        "sweep": sweep,
+        "batch_sizes": sorted(set(params.batch_size)) or ([1, 8, 64] if sweep else [64]),
+        "repeats": params.repeats if sweep else 1,
+    }
+    # Near the end of its context, vLLM would shorten drafts.
+    room = token_limit(job, model, params.max_new_tokens + job.settings["most_k"])
+    write_prompts(
+        params.prompts,
+        model,
+        job,
+        folder,
+        most_tokens=min(params.max_prompt_tokens, room),
+        new_tokens=params.max_new_tokens,
+        most_prompts=params.limit,
+        shard_prompts=None,
+    )
+    ks = drafter["num_speculative_tokens"] + 1 if sweep else 1
+    points = ks * len(job.settings["batch_sizes"]) * job.settings["repeats"]
+    job.work = points if job.engine == "vllm" else job.settings["prompts"]
+
+
+def _drafter(params: SpeculationParams, target: models.Model, given: Any) -> dict[str, Any]:
+    """vLLM's `speculative_config`, where what the user gave wins."""
+    if not isinstance(given, dict):
+        raise InferhouseError("speculative_config must be a JSON object.")
+    if params.draft_model:
+        draft = models.locate(params.draft_model)
+        drafter = {"method": "draft_model", "model": draft.name} | given
+        sizes = [it.config.get("vocab_size") for it in (draft, target)]
+        if drafter["method"] == "draft_model" and sizes[0] != sizes[1]:
+            raise InferhouseError(
+                f"The draft model has {sizes[0]} tokens and the model {sizes[1]}. "
+                "Choose a draft model with the same vocabulary."
+            )
+        return drafter if Path(draft.name).is_dir() else {"revision": draft.revision} | drafter
+    if "model" in given or given.get("method", "ngram") != "ngram":
+        return {"method": None} | given
+    longest: int = given.get("prompt_lookup_max", max(4, given.get("prompt_lookup_min", 0)))
+    lookup = {"prompt_lookup_min": min(2, longest), "prompt_lookup_max": longest}
+    return {"method": "ngram", **lookup, **given}

@@ -1,0 +1,102 @@
+"""Rows as people write them, and the metrics over their answers."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from inferhouse.tasks.judge import rows
+from inferhouse.warehouse.readers.judge_job import fit_temperature, held_out
+from inferhouse.warehouse.store import Source
+from inferhouse.warehouse.tables.judge import DECISIONS
+from inferhouse.warehouse.tables.runs import Run
+
+CHOICE = {"kind": "choice", "state": "s", "question": "q", "options": ["red", "green", "blue"]}
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        *[(CHOICE | {"target": it}, [0, 1, 0]) for it in ("green", "Green ", "B", "(b)", 1, "1.0")],
+        (CHOICE | {"target": "[0.5, 0.25, 0.25]"}, [0.5, 0.25, 0.25]),
+        *[({"kind": "NOUL", "question": "q", "target": it}, [0, 1]) for it in (True, "Yes", 1)],
+        ({"kind": "score", "question": "q", "target": 4.0}, [0, 0, 0, 0, 1, 0]),
+    ],
+)
+def test_targets(row, expected):
+    assert rows.Question.model_validate(row).target == expected
+
+
+def test_every_format_gives_the_same_rows(tmp_path, jsonl):
+    data = [CHOICE | {"target": "blue"}, CHOICE | {"state": "two\nlines, one cell", "target": None}]
+    pd.DataFrame(data).to_parquet(tmp_path / "dev.parquet")
+    pd.DataFrame(data).rename(columns=str.title).to_csv(tmp_path / "val.csv", sep=";", index=False)
+    jsonl(data, "test.jsonl")
+    read = [
+        [rows.Question.model_validate(it) for _, it in rows.records(rows.locate(tmp_path, split))]
+        for split in ("test", "dev", "val")
+    ]
+    assert read[0] == read[1] == read[2]
+    assert [it.target for it in read[0]] == [[0, 0, 1], None]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"target": "purple"}, "names none of its 3 options"),
+        ({"options": ["1", "2", "3"], "target": 2}, "give --target-as"),
+        ({"target": [0.5, 0.1, 0.1]}, "sum to 1"),
+        ({"options": ["only"]}, "needs 2 to 26 options"),
+        ({"kind": "noul", "options": ["Yes", "No"]}, "false, true"),
+        ({"state": "x" * 300}, "tokens, where 255 fit"),
+    ],
+)
+def test_a_bad_row_is_named(change, cause, command, jsonl, tiny_model, tmp_path):
+    words = "run", "judge", "--model", tiny_model("llama"), "--emit-job", tmp_path / "job"
+    words += "--data", jsonl([CHOICE, CHOICE | change, CHOICE])
+    error = command(*words, fails=True).err
+    assert "rows.jsonl: row 1 (line 2): " in error
+    assert cause in error
+    command(*words, "--skip-bad-rows")
+    assert np.load(tmp_path / "job/inputs/00000.npz")["row_id"].tolist() == [0, 2]
+
+
+def test_metrics_equal_numpy(warehouse, sql):
+    rng = np.random.default_rng(0)
+    reference, fast, target = rng.dirichlet(np.ones(3), (3, 200))
+
+    def read(stage):
+        columns = {"engine": np.repeat(["reference", "torch"], 200), "row_id": [*range(200)] * 2}
+        columns |= {"probs": [*reference, *fast], "target": [*target] * 2}
+        stage.write(
+            DECISIONS, pa.table(columns | {"kind": ["choice"] * 400, "row_digest": [""] * 400})
+        )
+        return Run("judge")
+
+    warehouse.land(Source("0" * 12, read))
+    dp, best = abs(fast - reference), fast.argmax(1)
+    [agreement] = sql("SELECT * EXCLUDE (run_id, engine, n, flips) FROM judge_agreement")
+    assert list(agreement.values()) == pytest.approx(
+        [dp.max(), dp.mean(), np.percentile(dp, 99), (best == reference.argmax(1)).mean()]
+    )
+    gaps = np.bincount((15 * fast.max(1)).astype(int), fast.max(1) - target[range(200), best])
+    [quality] = sql(
+        "SELECT top1, kl, tv, brier, ece FROM judge_quality WHERE engine = 'torch' AND kind IS NULL"
+    )
+    assert list(quality.values()) == pytest.approx(
+        [
+            (best == target.argmax(1)).mean(),
+            (target * np.log(target / fast)).sum(1).mean(),
+            abs(target - fast).sum(1).mean() / 2,
+            ((target - fast) ** 2).sum(1).mean(),
+            abs(gaps).sum() / 200,
+        ]
+    )
+
+
+def test_a_known_temperature_is_recovered_on_an_even_split():
+    targets = np.random.default_rng(0).dirichlet(np.ones(4), 100)
+    sharp = targets**2.5 / (targets**2.5).sum(1, keepdims=True)
+    assert fit_temperature(sharp, targets) == pytest.approx(2.5, rel=0.03)
+    for stride in (1, 2, 3):
+        assert held_out(np.arange(0, 3000, stride)).mean() == pytest.approx(0.5, abs=0.05)

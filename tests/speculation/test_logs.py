@@ -1,0 +1,202 @@
+"""Event logs that users already have."""
+
+import json
+import random
+import shutil
+from collections import Counter
+
+import pytest
+
+from inferhouse.tasks.engine import p0
+from inferhouse.warehouse.readers.events import files
+
+K_COUNTS = "SELECT k, request_steps FROM spec_k ORDER BY k"
+
+
+def batches(seed, steps=30):
+    rng = random.Random(seed)
+    return [
+        {f"{seed}-{n}": rng.randrange(4) for n in range(rng.randint(2, 4))} for _ in range(steps)
+    ]
+
+
+def line(role, pid, ks=None, under=None, **more):
+    plan = {}
+    if ks is not None:
+        plan = p0.summarise(
+            {it: k + 1 for it, k in ks.items()}, {it: [0] * k for it, k in ks.items() if k}
+        )
+    envelope = {"schema_version": p0.SCHEMA, "event": "e", "role": role, "pid": pid}
+    return (
+        json.dumps(envelope | {"monotonic_s": 1.5} | ({under: plan} if under else plan) | more)
+        + "\n"
+    )
+
+
+def k_counts(*logs):
+    counts = Counter(k for log in logs for ks in log for k in ks.values())
+    return [{"k": k, "request_steps": n} for k, n in sorted(counts.items())]
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 3000)
+    (folder := tmp_path / "logs").mkdir()
+
+    def append(role, pid, steps=(), text="", **more):
+        with (folder / f"{role}-pid{pid}.jsonl").open("a") as file:
+            file.write("".join(line(role, pid, ks, **more) for ks in steps) + text)
+        return folder
+
+    return append
+
+
+def test_a_real_log_gives_a_plain_count(command, sql, shared):
+    [path] = (shared / "events").rglob("*.jsonl")
+    events = [json.loads(text) for text in path.read_text().splitlines()]
+    counts = Counter({0: sum(it["request_count"] - it["spec_request_count"] for it in events)})
+    for event in events:
+        counts.update({int(k): n for k, n in event["spec_k_histogram"].items()})
+    command("import", path.parent)
+    assert {row["k"]: row["request_steps"] for row in sql(K_COUNTS)} == counts
+    assert [row["payload"] for row in sql("FROM events ORDER BY line")] == events
+
+
+def test_unknown_roles_events_and_keys_are_kept(command, sql, log):
+    odd = line("gateway", 9, event="é", extra={"big": 2**70, "list": [None]})
+    log("gateway", 9, text=f"\ufeff{odd}\r\n")
+    command("import", log("scheduler", 1, batches(0), under="summary"))
+    assert sql("SELECT event, payload FROM events WHERE pid = 9") == [
+        {"event": "é", "payload": json.loads(odd)}
+    ]
+    assert sql(K_COUNTS) == k_counts(batches(0))
+
+
+def test_a_growing_folder_counts_each_event_once(command, sql, log, tmp_path):
+    steps = batches(0)
+    last = line("scheduler", 1, steps[10])
+    first = command("import", folder := log("scheduler", 1, steps[:10], last[:50]))
+    assert "scheduler-pid1.jsonl, line 11 is half written" in first.err
+    assert sql(K_COUNTS) == k_counts(steps[:10])
+
+    log("scheduler", 1, text=last[50:])
+    log("scheduler", 1, steps[11:20])
+    log("worker", 2, steps)
+    assert command("import", folder).out == first.out
+    assert "Already landed" in command("import", folder).err
+    log("scheduler", 1, steps[20:])
+    assert command("import", shutil.move(folder, tmp_path / "moved")).out == first.out
+    for options in ([], ["--replace"]):
+        command("import", tmp_path / "moved", *options)
+        assert sql(K_COUNTS) == k_counts(steps)
+        assert sql("SELECT count(*) AS n, count(DISTINCT (process, line)) AS d FROM events") == [
+            {"n": 60, "d": 60}
+        ]
+        assert sql("SELECT compared, diverged FROM spec_processes WHERE role = 'worker'") == [
+            {"compared": 30, "diverged": 0}
+        ]
+
+
+def test_a_rewritten_file_is_not_taken_as_grown(command, log):
+    log("worker", 2, batches(0))
+    command("import", folder := log("scheduler", 1, batches(0)))
+    (folder / "scheduler-pid1.jsonl").unlink()
+    assert "--replace" in command("import", log("scheduler", 1, batches(1)), fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"schema_version": "collecti\n', "not a JSON object"),
+        ("[1]\n", "not a JSON object"),
+        (line("scheduler", 1, {"a": 1}, request_count=2.7), "request_count must be a whole"),
+        (line("scheduler", 1, {"a": 1}, request_count="many"), "request_count must be a whole"),
+        (line("scheduler", 1, {"a": 1}, spec_k_histogram={"1": 0.5}), "spec_k_histogram must"),
+        (line("scheduler", 1, {"a": 1}, spec_k_histogram={"x": 1}), "spec_k_histogram must"),
+        (line("scheduler", "one"), "pid must be a whole"),
+    ],
+)
+def test_a_corrupt_line_is_named_and_never_dropped(text, cause, command, sql, log):
+    steps = batches(0)
+    log("scheduler", 1, steps[:20], text)
+    error = command("import", folder := log("scheduler", 1, steps[20:]), fails=True).err
+    assert f"scheduler-pid1.jsonl, line 21: corrupt: {cause}" in error
+    assert sql("FROM runs") == []
+    assert "line 21" in command("import", folder, "--keep-corrupt").err
+    assert sql("SELECT payload FROM events WHERE event = '(corrupt)'") == [
+        {"payload": text.strip()}
+    ]
+    assert sql(K_COUNTS) == k_counts(steps)
+
+
+def test_an_unknown_schema_is_refused(command, log):
+    folder = log("scheduler", 1, batches(0), schema_version="collectivespec-p0-log-v2")
+    assert (
+        "line 1: schema_version is 'collectivespec-p0-log-v2'"
+        in command("import", folder, "--keep-corrupt", fails=True).err
+    )
+
+
+def test_planted_faults_are_found_within_each_replica(command, sql, log):
+    one, two = batches(1), batches(2)
+    planted = [*one[:5], dict(reversed(one[5].items())), *one[6:9], {"other": 1}, *one[10:]]
+    log("scheduler", 1, one)
+    log("scheduler", 2, two)
+    log("worker", 3, planted)
+    log("worker", 4, two[:25])
+    warnings = command("import", log("worker", 5, batches(3))).err
+    assert "worker-pid5.jsonl match no other log" in warnings
+    assert sql(
+        "SELECT process[:11] AS worker, step, fault FROM spec_rank_faults ORDER BY step"
+    ) == [
+        {"worker": "worker-pid3", "step": 5, "fault": "reordered"},
+        {"worker": "worker-pid3", "step": 9, "fault": "diverged"},
+    ]
+    assert sql(K_COUNTS) == k_counts(one, two)
+
+
+def test_without_a_scheduler_one_worker_is_counted(command, sql, log):
+    log("worker", 1, batches(0))
+    command("import", log("worker", 2, batches(0)))
+    assert sql(K_COUNTS) == k_counts(batches(0))
+
+
+def test_a_pid_that_recurs_is_another_process(command, sql, log):
+    for role, lost in (("scheduler", 0), ("worker", 2)):
+        for life in (batches(0)[: 30 - lost], batches(1)):
+            text = "".join(line(role, 1, ks, step=n, dp_rank=0) for n, ks in enumerate(life))
+            folder = log(role, 1, text=text)
+    command("import", folder)
+    assert sql(
+        "SELECT compared, diverged FROM spec_processes WHERE role = 'worker' ORDER BY 1"
+    ) == [
+        {"compared": 28, "diverged": 0},
+        {"compared": 30, "diverged": 0},
+    ]
+
+
+def test_data_parallel_metadata_in_any_shape(command, log):
+    for ranks, pad in (([6, 2], 4), ([4, 4], [0, 1]), (7, None), (None, None)):
+        metadata = {"num_tokens_across_dp": ranks, "num_pad_tokens": pad}
+        folder = log("scheduler", 1, [{"a": 1}], scheduled_dp_metadata=metadata)
+    command("import", folder)
+    [row] = command("report", "latest", "--format=json").json["data_parallel"]
+    assert (row["imbalance"], row["uneven_rows"], row["reported_pad_rows"]) == (1.25, 4, 5)
+
+
+def test_vllms_per_request_metrics(command, sql, shared):
+    command("import", shared / "bench" / "vllm_spec_detailed.json")
+    assert sql("SELECT verified, accepted FROM spec_acceptance ORDER BY position") == [
+        {"verified": 79, "accepted": accepted} for accepted in (24, 4, 2)
+    ]
+
+
+def test_under_a_cap_acceptance_is_over_verified_drafts(command, sql, jsonl):
+    metrics = {"num_spec_tokens": 4, "num_draft_tokens": 8, "acceptance_histogram": [1, 0, 1]}
+    metrics |= {
+        "per_step_accepted": [0, 2],
+        "per_step_drafted": [4, 4],
+        "per_step_verified": [2, 2],
+    }
+    command("import", jsonl([{"metrics": {"speculative_decoding": metrics}}]))
+    assert sql("SELECT acceptance_rate FROM spec_summary") == [{"acceptance_rate": 0.5}]

@@ -1,0 +1,147 @@
+"""The study on real vLLM, and the torch engine's derivation of the same counts."""
+
+import json
+import os
+import random
+from urllib.request import Request, urlopen
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import SMALL_VLLM, background, engine_args, free_port, healthy, wait_for
+
+from inferhouse.tasks.engine.p0 import Policy
+from inferhouse.tasks.engine.speculation_torch import ngram_reaches
+from inferhouse.tasks.engine.vllm_model import LOOPBACK
+from inferhouse.tasks.speculation import plan
+
+POLICY = {"policy": "blake2b-request-static-k", "seed": 7, "max_k": 3, "version": "test"}
+TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=15)
+
+
+@given(TOKENS, TOKENS)
+def test_reaches_equal_a_plain_search(prompt, answer):
+    def drafts(seen):
+        for size in (3, 2):
+            for start in reversed(range(len(seen) - size)):
+                if seen[start : start + size] == seen[-size:]:
+                    return (seen[start + size :] + seen[-1:] * 4)[:4]
+        return seen[-1:] * 4
+
+    expected = [
+        max(n for n in range(5) if drafts(prompt + answer[:done])[:n] == answer[done:][:n])
+        for done in range(len(answer))
+    ]
+    assert ngram_reaches(prompt, answer, range(2, 4), 4) == expected
+
+
+def test_the_plan_takes_only_gains_that_hold_in_every_repeat():
+    measured = {
+        1: [(0.9, 0.9), (1.3, 1.2), (1.5, 0.98)],
+        8: [(0.9, 0.9), (1.01, 1.005), (0.8, 0.7)],
+    }
+    rows = [
+        {"batch_size": size, "k": k, "speedup": mean, "min_speedup": least}
+        for size, points in measured.items()
+        for k, (mean, least) in enumerate(points)
+    ]
+    assert plan.ranges(plan.choose(rows)) == [[1, 1, 1], [2, 8, 0]]
+
+
+@pytest.fixture
+def model(tiny_model):
+    """With eight tokens to choose from, even random weights repeat themselves."""
+    return tiny_model("llama", vocab_size=8, num_hidden_layers=1, bos_token_id=0, eos_token_id=None)
+
+
+@pytest.fixture
+def study(command, jsonl, model, vllm_python):
+    rng = random.Random(0)
+    rows = [
+        {"token_ids": rng.choices(range(8), k=9 + n), "category": "ab"[n % 2]} for n in range(6)
+    ]
+
+    def run(engine, *options, **args):
+        if engine == "vllm":
+            options += ("--engine-python", vllm_python, *engine_args(**SMALL_VLLM | args))
+        words = "run", "speculation", "--model", model, "--prompts", jsonl(rows), "--engine", engine
+        return command(*words, "--max-new-tokens", 16, *options, installed=True).out.strip()
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("drafter", "args"),
+    [
+        ("ngram", {"tensor_parallel_size": 2}),
+        ("ngram", {"async_scheduling": True}),
+        ("draft_model", {}),
+    ],
+)
+def test_derived_counts_equal_vllms(drafter, args, study, sql, jsonl, command, tiny_model):
+    options = ["--policy", jsonl([POLICY], "policy.json")]
+    if drafter == "draft_model":
+        shape = {"vocab_size": 8, "num_hidden_layers": 2, "bos_token_id": 0, "eos_token_id": None}
+        options += ["--draft-model", tiny_model("llama", **shape)]
+    measured, derived = study("vllm", *options, **args), study("torch", *options)
+    outcomes = """
+        SELECT category, requested_k, accepted, emitted, sum(request_steps) AS steps
+        FROM spec_outcomes WHERE run_id = '{}' AND emitted > 0 GROUP BY ALL ORDER BY ALL
+    """
+    assert sql(outcomes.format(measured)) == sql(outcomes.format(derived))
+    assert not sql("FROM spec_outcomes WHERE k > requested_k")
+
+    report = command("report", measured, "--format=json").json
+    assert 0 < report["summary"]["acceptance_rate"] < 1
+    assert report["same_output_as_baseline"] is True
+    workers = [row for row in report["ranks"] if row["compared"]]
+    assert len(workers) == args.get("tensor_parallel_size", 1)
+    assert {(it["compared"], it["reordered"], it["diverged"]) for it in workers} == {
+        (report["summary"]["steps"], 0, 0)
+    }
+    assert "nothing was timed" in command("report", derived).out
+
+
+@pytest.mark.slow
+def test_a_sweep_times_each_k_and_ends_in_a_plan(study, sql, command):
+    study("vllm", "--sweep", "--max-k=2", "--batch-size=1", "--batch-size=3", "--repeats=1")
+    assert sql("SELECT batch_size, k, differing_prompts AS d FROM spec_points") == [
+        {"batch_size": size, "k": k, "d": 0} for size in (1, 3) for k in range(3)
+    ]
+    assert [row["k"] for row in sql("FROM spec_k ORDER BY k")] == [0, 1, 2]
+    assert sql("SELECT max(request_count) AS most FROM events") == [{"most": 3}]
+    decision = command("plan", "speculation", "latest", "--format=json").json
+    assert decision["pays"] == bool(decision["speculative_config"])
+    assert "does not pay" in decision["headline"] or decision["pays"]
+
+
+@pytest.mark.slow
+def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_model, vllm_python):
+    """On two data-parallel ranks of an MoE model, through the command that `overlay` prints."""
+    port, policy = free_port(), jsonl([POLICY], "policy.json")
+    script = command("overlay", tmp_path / "overlay").out.strip()
+    script = script.replace(
+        "vllm serve MODEL", f"exec {vllm_python.with_name('vllm')} serve {tiny_model('mixtral')}"
+    )
+    script += f" --port {port} --dtype float32 --enforce-eager --block-size 32"
+    script += " --kv-cache-memory-bytes 67108864 --data-parallel-size 2 --max-num-seqs 4"
+    env = os.environ | LOOPBACK | {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_SIM_MULTI_NUMA": "1"}
+    with background("bash", "-c", script, cwd=tmp_path, env=env) as server:
+        wait_for(lambda: healthy(port) or server.poll() is not None, 240)
+        for rank in "0101":
+            body = {"prompt": "abcabcabc", "max_tokens": 6, "ignore_eos": True, "temperature": 0}
+            headers = {"Content-Type": "application/json", "X-data-parallel-rank": rank}
+            url = f"http://127.0.0.1:{port}/v1/completions"
+            urlopen(
+                Request(url, json.dumps(body).encode(), headers | {"X-Request-Id": f"r{rank}"})
+            ).read()
+    command("import", tmp_path / "logs")
+    wishes = "SELECT payload.keys[0] AS key, payload.requested_k[0] AS k "
+    wishes += "FROM events WHERE k NOT NULL"
+    assert {row["key"]: row["k"] for row in sql(wishes)} == {
+        key: Policy.load(policy).k(key, 4) for key in ("cmpl-r0-0", "cmpl-r1-0")
+    }
+    report = command("report", "latest", "--format=json").json
+    assert [row["diverged"] for row in report["ranks"] if row["compared"]] == [0, 0]
+    assert [row["imbalance"] > 1 for row in report["data_parallel"]] == [True, True]

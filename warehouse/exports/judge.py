@@ -1,0 +1,31 @@
+"""Exports of judge runs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from inferhouse.tasks.engine.job import whole
+from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.snapshot import Snapshot
+from inferhouse.warehouse.tables.runs import Run
+
+
+def npz(db: Snapshot, run: Run, out: Path, engine: str = "reference") -> None:
+    """`probs` [rows, 24 or more slots], with NaN in the rows that the engine did not answer."""
+    answers = db.execute(
+        "SELECT row_id, first_slot, probs FROM decisions JOIN judge_rows USING (row_id) "
+        "WHERE engine = $engine",
+        {"engine": engine},
+    ).fetchall()
+    if not answers:
+        raise InferhouseError(f"Run {run.run_id} has no {engine} engine. Name one with --engine.")
+    shape = "SELECT max(row_id) + 1, greatest(24, max(first_slot + len(options))) FROM judge_rows"
+    probs = np.full(db.execute(shape).fetchall()[0], np.nan, np.float32)
+    for row, first, own in answers:
+        probs[row] = 0
+        probs[row, first : first + len(own)] = own
+    with whole(out) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, probs=probs)
+
+
+FORMATS = {"npz": npz}

@@ -1,0 +1,11 @@
+-- One row for each run and draft position.
+-- acceptance_rate: Accepted over verified.
+
+SELECT
+    run_id,
+    position,
+    sum(verified)::BIGINT AS verified,
+    sum(accepted)::BIGINT AS accepted,
+    sum(accepted) / sum(verified) AS acceptance_rate
+FROM spec_acceptance_by
+GROUP BY run_id, position
