@@ -3,7 +3,7 @@
 import streamlit as st
 
 PAGES = {
-    "experts": "Experts",
+    "routing": "Experts",
     "speculation": "Speculation",
     "judge": "Judge",
     "cache": "Prefix cache",

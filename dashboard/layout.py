@@ -119,7 +119,7 @@ def choose_run(study: str, first_command: str, place: Any) -> Shown:
     db = warehouse.snapshot(run_id)
     shown = Shown(db.find(run_id), db)
     if shown.run.status != "completed":
-        st.error(text.markdown(f"This run {shown.run.status}: {shown.run.error}"))
+        st.error(text.markdown(f"This run is {shown.run.status}. {shown.run.error}"))
         shown.provenance()
         st.stop()
     return shown

@@ -18,12 +18,16 @@ COMMANDS = {
     "Read": {
         "runs": ("runs:runs", "List the runs, newest first."),
         "report": ("results:report", "Say what a run found."),
+        "compare": ("checks:compare", "Show what changed between two runs."),
+        "check": ("checks:check", "Hold a run against thresholds and its baseline."),
         "plan": ("plan:app", "Turn a run into a decision."),
         "sql": ("sql:sql", "Query the warehouse."),
         "export": ("results:export", "Write a run in another tool's format."),
         "dashboard": ("serve:dashboard", "Serve the dashboard on this machine."),
     },
     "Manage": {
+        "up": ("platform:up", "Run Prefect, its workers and the dashboard on this machine."),
+        "worker": ("platform:worker", "Join this machine to a running platform."),
         "label": ("runs:label", "Name or tag a run."),
         "overlay": ("serve:overlay", "Write the speculation overlay for your own `vllm serve`."),
         "delete": ("runs:delete", "Delete runs."),

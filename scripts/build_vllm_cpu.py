@@ -127,7 +127,9 @@ def build(folder: Path) -> None:
         r"\1\2handle = \3\2is_mask = handle.data.dtype == np.bool_"
         r"\2return TensorHandle(handle.data, tl.int1) if is_mask else handle",
     )
-    (site / "vllm_on_cpu.pth").write_text(f"import os; os.environ.update({SETTINGS!r})\n")
+    (site / "vllm_on_cpu.pth").write_text(
+        f"import os; os.environ.update({SETTINGS!r} | os.environ)\n"
+    )
 
 
 def main() -> None:

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from prefect.runtime import flow_run
-
 from inferhouse.tasks.engine.job import Job, Result, now
 from inferhouse.tasks.progress import status
 from inferhouse.warehouse.errors import InferhouseError, RunFailedError
@@ -22,25 +20,48 @@ def land(folder: Path, warehouse: Warehouse) -> str:
 
 @contextmanager
 def attempt(job: Job, warehouse: Warehouse) -> Iterator[Path]:
-    """Lend a folder to work in. A failure there lands as a failed run, with its reason."""
-    job.provenance["prefect_run_id"] = flow_run.id
-    result = Result()
+    """Lend a folder to work in. A failure there lands as a run, with its reason."""
+    recover(warehouse)
+    started_at = now()
     with warehouse.layout.staging() as folder:
+        job.save(folder)
         try:
             yield folder
         except BaseException as error:
-            if (folder / Result.FILE).exists():
-                result = Result.load(folder)
-            result.error, result.finished_at = _reason(error), now()
             job.save(folder)
-            result.save(folder)
-            run_id = land(folder, warehouse)
+            cancelled = not isinstance(error, Exception)
+            reason = "It was stopped." if cancelled else _reason(error)
+            run_id = _land_failed(folder, warehouse, reason, started_at, cancelled)
             if isinstance(error, InferhouseError | OSError):
-                raise RunFailedError(run_id, result.error) from error
+                raise RunFailedError(run_id, reason) from error
             raise
 
 
+def recover(warehouse: Warehouse) -> list[str]:
+    """Clear away what killed processes left in staging, and record their studies as failed."""
+    return [
+        _land_failed(folder, warehouse, "Its process was killed. Run it again to resume.", now())
+        for folder in warehouse.layout.abandoned()
+        if (folder / Job.FILE).exists() and not _has_landed(folder, warehouse)
+    ]
+
+
+def _has_landed(folder: Path, warehouse: Warehouse) -> bool:
+    if not (folder / Result.FILE).exists():
+        return False
+    run_id = job_reader.sources(folder)[0].run_id
+    return bool(warehouse.snapshot(run_id).head(run_id))
+
+
+def _land_failed(
+    folder: Path, warehouse: Warehouse, reason: str, started_at: str, cancelled: bool = False
+) -> str:
+    result = Result.load(folder) if (folder / Result.FILE).exists() else Result()
+    result.error, result.cancelled = reason, cancelled
+    result.started_at, result.finished_at = started_at, now()
+    result.save(folder)
+    return land(folder, warehouse)
+
+
 def _reason(error: BaseException) -> str:
-    if not isinstance(error, Exception):
-        return "It was interrupted."
     return str(error) if isinstance(error, InferhouseError) else f"{type(error).__name__}: {error}"

@@ -10,17 +10,12 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
+from inferhouse.tasks import gpus
 from inferhouse.tasks.progress import status
 from inferhouse.warehouse.errors import InferhouseError
 
 VLLM_VERSION = "0.36.0"
 VLLM_PINS = (f"vllm=={VLLM_VERSION}", "transformers==5.27.1")
-
-
-def has_nvidia_gpu() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return False
-    return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
 
 
 def engine_python(engine: str, chosen: Path | None) -> Path:
@@ -30,7 +25,7 @@ def engine_python(engine: str, chosen: Path | None) -> Path:
         return Path(sys.executable)
     if chosen_for_all := os.environ.get("INFERHOUSE_VLLM_PYTHON"):
         return Path(chosen_for_all).expanduser().absolute()
-    if not has_nvidia_gpu():
+    if not gpus.visible():
         raise InferhouseError(
             "vLLM's release needs an NVIDIA GPU, and this machine shows none. "
             "Give --engine-python a vLLM that is built for this machine, or leave out --engine."

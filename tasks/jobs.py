@@ -6,9 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from inferhouse.tasks import models
+from inferhouse.tasks import gpus, models
 from inferhouse.tasks.engine.job import PACKAGE, Job
-from inferhouse.tasks.environments import has_nvidia_gpu
 from inferhouse.tasks.params import EngineParams
 from inferhouse.warehouse.errors import InferhouseError
 
@@ -16,7 +15,7 @@ SECRET = re.compile(r"(hf[_-])?token|api[_-]key")
 
 
 def default_engine() -> str:
-    return "vllm" if has_nvidia_gpu() else "torch"
+    return "vllm" if gpus.visible() else "torch"
 
 
 def new_job(study: str, params: EngineParams, model: str | None, engine: str) -> Job:

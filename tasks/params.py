@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 
 def _existing(path: Path) -> Path:
@@ -22,6 +22,7 @@ def _assignment(text: str) -> str:
 
 
 File = Annotated[Path, AfterValidator(_existing)]
+Assignment = Annotated[str, AfterValidator(_assignment)]
 Engine = Literal["torch", "vllm"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 
@@ -33,6 +34,10 @@ class StudyParams(BaseModel):
     """A name for the run."""
     tag: list[str] = Field(default_factory=list)
     """A tag for the run. Repeat for more."""
+    min: list[Assignment] = Field(default_factory=list)
+    """METRIC=VALUE that a deployed run must reach. Repeat for more."""
+    max: list[Assignment] = Field(default_factory=list)
+    """METRIC=VALUE that a deployed run must stay under. Repeat for more."""
 
 
 class EngineParams(StudyParams):
@@ -42,9 +47,23 @@ class EngineParams(StudyParams):
     """By default float32 on a CPU, and the model's own on a GPU."""
     engine_python: File | None = None
     """The Python that runs the engine, such as that of your own vLLM build."""
-    engine_arg: list[Annotated[str, AfterValidator(_assignment)]] = Field(default_factory=list)
+    engine_arg: list[Assignment] = Field(default_factory=list)
     """KEY=VALUE for vLLM's `LLM` or transformers' `from_pretrained`. VALUE can be JSON, and KEY
     can be dotted. Repeat for more."""
+    gpus: PositiveInt | None = None
+    """GPUs to hold. By default tensor parallel times pipeline parallel."""
+    timeout_minutes: PositiveFloat | None = None
+    """Fail the run if its engine works for longer."""
+    fresh: bool = False
+    """Do all the work, even what an earlier run has done."""
+
+    def gpu_count(self) -> int:
+        """GPUs that the job needs; 0 if it runs no model."""
+        args = self.engine_args()
+        sizes = (args | args.get("vllm", {})).get
+        return self.gpus or int(
+            sizes("tensor_parallel_size", 1) * sizes("pipeline_parallel_size", 1)
+        )
 
     def engine_args(self) -> dict[str, Any]:
         args: dict[str, Any] = {}
@@ -55,6 +74,13 @@ class EngineParams(StudyParams):
                 group = group.setdefault(parent, {})
             group[last] = _value(value)
         return args
+
+
+class ShardedParams(EngineParams):
+    ray: str | None = None
+    """Spread the shards over the Ray cluster at this address, which must share the warehouse."""
+    ray_workers: PositiveInt = 2
+    """Engines to start on it."""
 
 
 def _value(text: str) -> Any:

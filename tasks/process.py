@@ -1,94 +1,124 @@
-"""Run the engine as a child process, and say why if it fails."""
+"""An engine as a child process, which is handed shards and says why if it fails."""
 
 import os
-import platform
 import re
 import signal
 import subprocess
-import sys
 import threading
-from collections.abc import Generator
-from contextlib import closing, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from inferhouse.tasks.engine.job import PACKAGE, PROGRESS, Job, Result, now
-from inferhouse.tasks.environments import engine_python
-from inferhouse.tasks.jobs import pack
-from inferhouse.tasks.progress import status
-from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.tasks.engine.job import END, PACKAGE, PROGRESS, READY, Result, home_of
+from inferhouse.tasks.gpus import Lease
+from inferhouse.warehouse.errors import InferhouseError, PassingError
 
-LOG = "engine.log"
 LOGGED_ERROR = re.compile(r"(?:^|pid=\d+\) |ERROR .*?\] )(?:\w+\.)*(\w*(?:Error|Exception): .+)")
 SECOND_HAND = re.compile("initialization failed|EngineDeadError|Worker failed")
+OUT_OF_MEMORY = re.compile(
+    "out of memory|OutOfMemory|MemoryError|can't allocate memory|No available memory|"
+    "Free memory on device|KV cache is needed"
+)
+PASSING = re.compile(
+    r"Connect\w*(Error|Timeout)|ReadTimeout|\b(429|50[234]) |NCCL|Address already in use|"
+    "busy or unavailable"
+)
+LESS_MEMORY = (
+    "To use less, lower --max-prompt-tokens, choose --dtype bfloat16, or give vLLM "
+    "--engine-arg max_num_batched_tokens=, max_num_seqs=, gpu_memory_utilization= or "
+    "tensor_parallel_size=."
+)
+
+Listener = Callable[[str, int | None], None]
+"""Hears each line of the engine's, with the work done so far if the line says."""
 
 
-def run_engine(job: Job, folder: Path, chosen_python: Path | None) -> None:
-    if not job.shards:
-        job.save(folder)
-        Result(finished_at=now(), versions={"python": platform.python_version()}).save(folder)
-        return
-    command: list[str | Path] = [engine_python(job.engine, chosen_python), "-m", PACKAGE]
-    if "vllm" in job.parts:
-        command = [
-            sys.executable,
-            "-m",
-            PACKAGE,
-            "--vllm-python",
-            engine_python("vllm", chosen_python),
-        ]
-    pack(job, folder)
-    first_error = None
-    with (
-        status(f"Running {job.engine}") as show,
-        (folder / LOG).open("w") as log,
-        closing(_output(command, folder)) as lines,
-    ):
-        show("loading the model")
-        for line in lines:
-            if line.startswith(PROGRESS):
-                done, total = map(int, line.removeprefix(PROGRESS).split()[:3:2])
-                show(f"{done:,} of {total:,}", done, total)
-            elif line.strip():
-                print(line, end="", file=log, flush=True)
-                show(line.strip())
-                if not first_error and (match := LOGGED_ERROR.search(line)):
-                    first_error = match[1]
-    if not (folder / Result.FILE).exists():
-        cause = first_error or "it was killed, which often means that memory ran out"
-        raise InferhouseError(f"The engine ended without a result: {cause}")
-    if error := Result.load(folder).error:
+class EngineProcess:
+    def __init__(
+        self, child: "subprocess.Popen[str]", home: Path, log: Path, hear: Listener
+    ) -> None:
+        self.child, self.home, self.log, self.hear = child, home, log, hear
+        self.first_error: str | None = None
+        self.timed_out = False
+
+    def run(self, shards: list[int]) -> None:
+        if not self._order(" ".join(map(str, shards))):
+            raise self.failure() or InferhouseError("The engine ended before its work did.")
+
+    def finish(self) -> None:
+        self._order(END)
+        if failure := self.failure():
+            raise failure
+
+    def failure(self) -> InferhouseError | None:
+        if self.timed_out:
+            return InferhouseError("The engine ran past --timeout-minutes, and was stopped.")
+        if not (self.home / Result.FILE).exists():
+            cause = self.first_error or f"It was killed, perhaps for memory. {LESS_MEMORY}"
+            return PassingError(f"The engine ended without a result. {cause}")
+        if not (error := Result.load(self.home).error):
+            return None
         # vLLM reports a worker's failure only as a pointer to the log.
-        raise InferhouseError(first_error if first_error and SECOND_HAND.search(error) else error)
+        error = self.first_error if self.first_error and SECOND_HAND.search(error) else error
+        if OUT_OF_MEMORY.search(error):
+            return InferhouseError(f"The engine ran out of memory. {LESS_MEMORY} It said: {error}")
+        return PassingError(error) if PASSING.search(error) else InferhouseError(error)
+
+    def _order(self, order: str) -> bool:
+        """Whether the engine is ready for another."""
+        assert self.child.stdin
+        with suppress(BrokenPipeError):
+            os.write(self.child.stdin.fileno(), f"{order}\n".encode())
+        with self.log.open("a", buffering=1) as log:
+            for line in self.child.stdout or ():
+                if line.rstrip().endswith(READY):
+                    return True
+                if line.startswith(PROGRESS):
+                    self.hear("", int(line.removeprefix(PROGRESS).split()[0]))
+                elif line.strip():
+                    log.write(line)
+                    self.hear(line.strip(), None)
+                    if not self.first_error and (match := LOGGED_ERROR.search(line)):
+                        self.first_error = match[1]
+        return False
 
 
-def _output(command: list[str | Path], folder: Path) -> Generator[str, None, None]:
-    """The engine's lines. No process that it started outlives this generator, or this process."""
-    env = dict(os.environ)
+@contextmanager
+def started(
+    python: Path, folder: Path, part: str, lease: Lease, hear: Listener, deadline: float | None
+) -> Iterator[EngineProcess]:
+    """No process that the engine starts outlives this block, or this process."""
     # The working folder stays the user's, for the sake of relative paths in engine arguments.
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
-    env["PYTHONSAFEPATH"] = env["PYTHONUNBUFFERED"] = "1"
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
-        [*command, "--end-with-parent"],
-        env=env,
+        [python, "-u", "-m", PACKAGE, "--fed", "--part", part],
+        env=os.environ | lease.env | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         errors="replace",
         start_new_session=True,
+        pass_fds=lease.descriptors,
     ) as child:
+        engine = EngineProcess(child, home_of(folder, part), folder / "engine.log", hear)
 
         def end_group() -> None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
 
-        def end_orphans() -> None:
+        def watch() -> None:
             """Workers that outlive the engine would hold its output open for ever."""
-            child.wait()
+            try:
+                child.wait(deadline and max(0, deadline - time.time()))
+            except subprocess.TimeoutExpired:
+                engine.timed_out = True
             end_group()
 
-        threading.Thread(target=end_orphans, daemon=True).start()
+        threading.Thread(target=watch, daemon=True).start()
         try:
-            yield from child.stdout or ()
+            yield engine
+            engine.finish()
         finally:
             end_group()

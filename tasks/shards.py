@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from inferhouse.tasks import prompts
-from inferhouse.tasks.engine.job import PROMPTS, SHARD_PROMPTS, Job, input_path
+from inferhouse.tasks.engine.job import PROMPTS, Job, input_path
 from inferhouse.tasks.jobs import token_limit
 from inferhouse.tasks.models import Model
 from inferhouse.tasks.progress import status
@@ -22,7 +22,7 @@ def write_prompts(
     most_tokens: int,
     new_tokens: int,
     most_prompts: int | None = None,
-    shard_prompts: int | None = SHARD_PROMPTS,
+    shard_prompts: int | None = None,
 ) -> None:
     """Write the shards and a listing of the prompts, and describe them in `job`."""
     limit = min(most_tokens, token_limit(job, model, new_tokens))

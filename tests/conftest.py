@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_prefect_home(tmp_path_factory):
     os.environ.pop("PREFECT_API_URL", None)
+    os.environ["INFERHOUSE_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
     os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
 
 

@@ -52,7 +52,7 @@ def choose(page, label, option):
 
 
 def test_experts_page(page, command, counts_file, tiny_model):
-    page.goto("/experts")
+    page.goto("/routing")
     expect(page.get_by_text("There are no routing runs")).to_be_visible()
 
     counts = np.random.default_rng(0).integers(1, 900, (75, 256))

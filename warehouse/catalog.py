@@ -15,6 +15,7 @@ from inferhouse.warehouse import duck, views
 from inferhouse.warehouse.duck import Connection
 from inferhouse.warehouse.layout import Layout, pattern
 from inferhouse.warehouse.tables import TABLES
+from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
 from inferhouse.warehouse.tables.runs import RUN
 from inferhouse.warehouse.tables.table import Table
 
@@ -70,6 +71,9 @@ def _queries(layout: Layout) -> dict[str, str]:
         f"internal.heads) AS live JOIN ({scan(table)}) AS stored USING (_part)"
         for name, table in TABLES.items()
     }
+    # A day's files and their merger exist side by side for a while.
+    sampled = SERVER_SAMPLES.scan([f"{pattern(layout.samples)}/*/*.parquet"])
+    tables[SERVER_SAMPLES.name] = f"SELECT DISTINCT * EXCLUDE _part {sampled}"
     return {"heads": heads, **tables, **{name: view.query for name, view in views.VIEWS.items()}}
 
 
@@ -84,9 +88,10 @@ def _define(db: Connection, queries: dict[str, str]) -> None:
 
 def _write_empty_parts(layout: Layout) -> None:
     """A glob that matches nothing is an error, so each table has one file without rows."""
-    (empty := layout.runs / ".empty").mkdir(exist_ok=True)
     with layout.staging() as staged, duck.connect() as db:
         for table in [RUN, *TABLES.values()]:
+            empty = (layout.runs if table.of_runs else layout.samples) / ".empty"
+            empty.mkdir(parents=True, exist_ok=True)
             if not (target := empty / f"{table.name}.parquet").exists():
                 db.sql(table.scan([])).write_parquet(str(staged / target.name))
                 (staged / target.name).replace(target)

@@ -15,6 +15,10 @@ class InputError(InferhouseError):
         return f"{self.args[0]}: {self.args[1]}"
 
 
+class PassingError(InferhouseError):
+    """A fault that another try may not meet."""
+
+
 class RunFailedError(InferhouseError):
     """A study failed, and was recorded as this run."""
 

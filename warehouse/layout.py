@@ -4,17 +4,19 @@ format.json             the format version
 runs/<id>/              a run's first commit: run.parquet, a file for each table, raw/
 runs/<id>.<n>/          later commits; the last one's run.parquet lists the parts that count
 index/<generation>/     the small tables of all runs in one file each; can be rebuilt
+samples/<day>/          readings of live servers
 staging/<uuid>/         work in progress, which no reader looks at
 warehouse.duckdb        views over runs/, for any DuckDB client
 """
 
+import fcntl
 import glob
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,6 +71,10 @@ class Layout:
         return self.root / "index"
 
     @property
+    def samples(self) -> Path:
+        return self.root / "samples"
+
+    @property
     def catalog(self) -> Path:
         return self.root / "warehouse.duckdb"
 
@@ -95,11 +101,28 @@ class Layout:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         folder = self.root / "staging" / uuid.uuid4().hex
-        folder.mkdir(parents=True)
-        try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with self._holding(folder):
+            folder.mkdir()
             yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+
+    def abandoned(self) -> Iterator[Path]:
+        """Each staging folder whose process has died. It is removed once the caller moves on."""
+        for folder in (self.root / "staging").glob("[0-9a-f]" * 32):
+            with suppress(BlockingIOError), self._holding(folder):
+                yield folder
+
+    @contextmanager
+    def _holding(self, folder: Path) -> Iterator[None]:
+        """The lock lasts exactly as long as its process."""
+        with (path := folder.with_suffix(".lock")).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                yield
+            finally:
+                for leftover in (folder, folder.with_suffix(".spill")):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                path.unlink(missing_ok=True)
 
     def commits(self) -> list[str]:
         return [name for name in os.listdir(self.runs) if name[0] != "."]  # noqa: PTH208

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from inferhouse.warehouse import duck, views
+from inferhouse.warehouse import duck, samples, views
 from inferhouse.warehouse.duck import Connection, Row, literal
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.layout import Layout, pattern
@@ -49,6 +49,8 @@ class Snapshot:
 
     def scan(self, table: str) -> str:
         """A query of a table's current rows."""
+        if not TABLES[table].of_runs:
+            return TABLES[table].scan([pattern(path) for path in samples.files(self.layout)])
         parts = self.db.execute(
             "FROM (SELECT unnest(parts) AS part FROM internal.heads) WHERE ends_with(part, ?)",
             [f"/{table}"],

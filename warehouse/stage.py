@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from inferhouse.warehouse import duck
+from inferhouse.warehouse import duck, views
 from inferhouse.warehouse.duck import Relation, literal
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.layout import commit_name, pattern, publish
+from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.runs import RUN, Run
 from inferhouse.warehouse.tables.table import Table
 
@@ -78,10 +79,16 @@ class Stage:
 
     def write_rows(self, table: Table, rows: list[duck.Row]) -> None:
         """Store a few rows that have the same keys."""
-        columns = ", ".join(
-            f'unnest(${name}::{table.types[name]}[]) AS "{name}"' for name in rows[0]
-        )
-        self.write(table, f"SELECT {columns}", {name: [r[name] for r in rows] for name in rows[0]})
+        query, params = table.of_rows(rows)
+        self.write(table, query, params)
+
+    def define(self, query: str) -> None:
+        """Make the views that a query names read what has been written so far."""
+        for name in views.with_inputs(views.named_in(query)):
+            if name in TABLES:
+                self._define(TABLES[name])
+            else:
+                self.db.execute(f"CREATE OR REPLACE VIEW {name} AS {views.VIEWS[name].query}")
 
     def keep(self, folder: Path, *ignored: str) -> None:
         """Store a copy of the raw files."""

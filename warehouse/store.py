@@ -8,11 +8,13 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from inferhouse.warehouse import catalog, upkeep
+from inferhouse.warehouse import catalog, figures, upkeep
+from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.layout import Layout
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.stage import ConflictError, Stage
 from inferhouse.warehouse.tables.runs import Run
+from inferhouse.warehouse.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Source:
     read: Callable[[Stage], Run]
     grown: bool = False
     """It has more than its run has landed. `read` then adds to `stage.previous`."""
+
+    @property
+    def run_id(self) -> str:
+        return self.digest[:12]
 
 
 class Warehouse:
@@ -40,7 +46,7 @@ class Warehouse:
         self, source: Source, name: str | None = None, tags: Sequence[str] = (), anew: bool = False
     ) -> tuple[Run, bool]:
         """The source's run, and whether it was read now. `anew` reads even a known source."""
-        run_id = source.digest[:12]
+        run_id = source.run_id
         known = self.snapshot(run_id).head(run_id)
         if known and known.status != "deleted" and not (anew or source.grown):
             return self.label(known, name, tags), False
@@ -49,6 +55,8 @@ class Warehouse:
                 if anew:
                     stage.previous = None
                 run = source.read(stage)
+                if run.status == "completed":
+                    figures.write(stage, run)
                 if known:
                     run = _labelled(run, known.name, known.tags)
                 return stage.commit(_labelled(run, name, tags)), True
@@ -64,6 +72,12 @@ class Warehouse:
             return run
         with self._stage(run.run_id, run) as stage:
             return stage.commit(labelled)
+
+    def amend(self, run: Run, table: Table, rows: list[Row]) -> None:
+        """Add a table to a run that has landed."""
+        with self._stage(run.run_id, run) as stage:
+            stage.write_rows(table, rows)
+            stage.commit(run)
 
     def delete(self, run: Run) -> None:
         with self._stage(run.run_id, run) as stage:

@@ -53,7 +53,7 @@ def export(
     warehouse = Warehouse()
     found = warehouse.snapshot().find(run)
     if found.status != "completed":
-        raise InferhouseError(f"Run {found.run_id} {found.status}, so it has nothing to export.")
+        raise InferhouseError(f"Run {found.run_id} is {found.status}, so it has nothing to export.")
     module = f"inferhouse.warehouse.exports.{found.study}"
     formats = import_module(module).FORMATS if find_spec(module) else {}
     if to not in formats:

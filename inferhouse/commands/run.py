@@ -90,7 +90,7 @@ def _flows() -> Iterator[list[str]]:
         yield run_ids
     except RunFailedError as error:
         print(error.run_id, flush=True)
-        say(f"Recorded as failed run {error.run_id}, in {warehouse.layout.runs / error.run_id}.")
+        say(f"Recorded as run {error.run_id}, in {warehouse.layout.runs / error.run_id}.")
         raise
     except RuntimeError as error:
         if "Failed to reach API" in str(error):

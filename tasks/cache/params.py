@@ -32,6 +32,9 @@ class CacheParams(EngineParams):
     max_new_tokens: PositiveInt | None = None
     """Replay at most this many output tokens for each request."""
 
+    def gpu_count(self) -> int:
+        return super().gpu_count() if self.engine and not self.endpoint else 0
+
     @model_validator(mode="after")
     def coherent(self) -> Self:
         if self.engine and not (self.model or self.endpoint):

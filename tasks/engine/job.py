@@ -8,6 +8,7 @@ result.json         how the engine ended
 """
 
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -18,6 +19,7 @@ from typing import Any, ClassVar, Self
 PACKAGE = "inferhouse_engine"
 PROMPTS = "prompts.jsonl"
 PROGRESS = "inferhouse: done "
+READY, END = "inferhouse: ready", "end"
 SHARD_PROMPTS = 128
 
 
@@ -28,7 +30,7 @@ class EngineError(Exception):
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Lend a draft to write, which takes the place of `path` only once it is complete."""
-    draft = path.with_name(f".{path.name}")
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield draft
         draft.replace(path)
@@ -92,8 +94,26 @@ class Result(Record):
     started_at: str = field(default_factory=now)
     finished_at: str | None = None
     error: str | None = None
+    cancelled: bool = False
     load_s: float | None = None
     run_s: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
     hardware: dict[str, Any] = field(default_factory=dict)
     engine_settings: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, part: str, own: "Result") -> None:
+        """Take in the result of one of a job's parts."""
+        self.load_s = (self.load_s or 0) + (own.load_s or 0)
+        self.run_s = (self.run_s or 0) + (own.run_s or 0)
+        self.hardware = own.hardware
+        self.versions |= own.versions
+        self.engine_settings[part] = own.engine_settings
+
+
+def home_of(folder: Path, part: str) -> Path:
+    """Where a job's result goes, or that of one of its parts."""
+    return folder / "outputs" / part if part else folder
+
+
+def unfinished(job: Job, folder: Path, part: str) -> list[int]:
+    return [n for n in range(job.shards) if not output_path(folder, n, part).exists()]

@@ -148,6 +148,8 @@ class Engine:
         }
 
     def run(self, folder: Path, shards: Iterable[int]) -> Iterator[int]:
+        if not shards:
+            return
         rows = []
         for baseline, k in product(self.baselines, self.ks):
             point = self.server.measure(Point(baseline.batch_size, baseline.repeat, k))

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from inferhouse.tasks import gpus
 from inferhouse.tasks.engine.job import PROMPTS, Job, input_path
-from inferhouse.tasks.environments import has_nvidia_gpu
 from inferhouse.tasks.jobs import new_job, pin_model, token_limit
 from inferhouse.tasks.judge import judges, rows
 from inferhouse.tasks.judge.params import JudgeParams
@@ -22,7 +22,6 @@ from inferhouse.warehouse.readers.files import digest, digest_of, validating
 from inferhouse.warehouse.readers.judge_job import REFERENCE
 
 ENGINES = ("reference", "vllm", "torch")
-SHARD_ROWS = 8192
 FREE_PROMPTS = ("Say what a prime number is.", "Name three rivers.")
 
 
@@ -38,7 +37,7 @@ class Asked:
 
 
 def describe(params: JudgeParams) -> Job:
-    chosen = set(params.engine or (["vllm", "torch"] if has_nvidia_gpu() else ["torch"]))
+    chosen = set(params.engine or (["vllm", "torch"] if gpus.visible() else ["torch"]))
     runs_reference = not params.reference and params.reference_rows != 0
     parts = [it for it in ENGINES if (runs_reference if it == "reference" else it in chosen)]
     if not parts:
@@ -73,10 +72,10 @@ def write_inputs(params: JudgeParams, job: Job, folder: Path) -> None:
     sample = np.random.default_rng(0).permutation(row_ids)[: params.reference_rows]
     asked.sort(key=lambda it: it.ids.tobytes())  # Shared prefixes stay in one shard.
     (folder / "inputs").mkdir()
-    for start in range(0, len(asked), SHARD_ROWS):
+    for start in range(0, len(asked), params.shard_size):
         _write_shard(
             input_path(folder, job.shards),
-            asked[start : start + SHARD_ROWS],
+            asked[start : start + params.shard_size],
             len(slot_tokens),
             sample,
         )

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from inferhouse.tasks.params import Dtype, EngineParams, File
+from inferhouse.tasks.params import Dtype, File, ShardedParams
 
 
-class JudgeParams(EngineParams):
+class JudgeParams(ShardedParams):
     model: str
     """A causal language model or a JEV bundle: a Hugging Face id, or a folder."""
     data: Path
@@ -38,3 +38,5 @@ class JudgeParams(EngineParams):
     """Whether the torch engine compiles on a GPU. auto does where the job repays it."""
     limit: PositiveInt | None = None
     """Take only this many rows, from the start."""
+    shard_size: PositiveInt = 8192
+    """Prompts in a shard, which is what a crash can lose."""

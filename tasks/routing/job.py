@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from inferhouse.tasks.engine.job import Job
+from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job
 from inferhouse.tasks.jobs import default_engine, new_job, pin_model
 from inferhouse.tasks.routing.params import RoutingParams
 from inferhouse.tasks.shards import write_prompts
@@ -26,7 +26,8 @@ def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:
             f"{params.model} is a dense model: its config.json names no experts, so there is no "
             "routing to count. Choose a mixture-of-experts model."
         )
-    job.settings = {"experts": model.experts}
+    size = params.shard_size or (SHARD_PROMPTS if job.engine == "vllm" else 16)
+    job.settings = {"experts": model.experts, "shard_size": size}
     write_prompts(
         corpus,
         model,
@@ -34,4 +35,5 @@ def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:
         folder,
         most_tokens=params.max_prompt_tokens,
         new_tokens=params.max_new_tokens,
+        shard_prompts=size,
     )

@@ -1,11 +1,13 @@
 """The routing study's parameters."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from typing import Annotated
 
-from inferhouse.tasks.params import Engine, EngineParams, File
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from inferhouse.tasks.params import Engine, File, ShardedParams
 
 
-class RoutingParams(EngineParams):
+class RoutingParams(ShardedParams):
     model: str
     """A mixture-of-experts model: its Hugging Face id, or a folder."""
     corpus: File | None = None
@@ -17,3 +19,5 @@ class RoutingParams(EngineParams):
     """Cut prompts to this length, or to the model's limit if that is lower."""
     max_new_tokens: NonNegativeInt = 0
     """Also generate up to this many tokens greedily, and count them apart as decode."""
+    shard_size: Annotated[int, Field(ge=1, le=128)] | None = None
+    """Prompts in a shard, which a crash can lose. By default 128 on vllm and 16 on torch."""

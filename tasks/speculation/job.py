@@ -53,7 +53,6 @@ def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
         most_tokens=min(params.max_prompt_tokens, room),
         new_tokens=params.max_new_tokens,
         most_prompts=params.limit,
-        shard_prompts=None,
     )
     ks = drafter["num_speculative_tokens"] + 1 if sweep else 1
     points = ks * len(job.settings["batch_sizes"]) * job.settings["repeats"]

@@ -83,7 +83,7 @@ def test_an_interrupted_run_is_recorded_and_leaves_no_process(stop, sql, tiny_mo
         run.send_signal(stop)
         assert run.wait(30)
     wait_for(lambda: not alive(members), 10)
-    assert sql("SELECT error FROM runs") == [{"error": "It was interrupted."}]
+    assert sql("SELECT status FROM runs") == [{"status": "cancelled"}]
 
 
 def test_an_emitted_job_runs_by_hand_and_lands_once(command, sql, tiny_model, jsonl, tmp_path):

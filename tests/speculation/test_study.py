@@ -126,7 +126,15 @@ def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_m
     )
     script += f" --port {port} --dtype float32 --enforce-eager --block-size 32"
     script += " --kv-cache-memory-bytes 67108864 --data-parallel-size 2 --max-num-seqs 4"
-    env = os.environ | LOOPBACK | {"VLLM_NO_USAGE_STATS": "1", "VLLM_CPU_SIM_MULTI_NUMA": "1"}
+    env = (
+        os.environ
+        | LOOPBACK
+        | {
+            "VLLM_NO_USAGE_STATS": "1",
+            "VLLM_CPU_SIM_MULTI_NUMA": "1",
+            "VLLM_CPU_OMP_THREADS_BIND": "auto",
+        }
+    )
     with background("bash", "-c", script, cwd=tmp_path, env=env) as server:
         wait_for(lambda: healthy(port) or server.poll() is not None, 240)
         for rank in "0101":

@@ -14,6 +14,7 @@ from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
+UNKEPT = (PACKAGE, "claims", ".*")
 STUDIES = ("routing", "speculation", "judge", "cache")
 
 
@@ -53,12 +54,12 @@ def _land(folder: Path, stage: Stage) -> Run:
     )
     run.versions |= result.versions
     if result.error:
-        run.status, run.error = "failed", result.error
-        stage.keep(folder, PACKAGE, "outputs")
+        run.status, run.error = "cancelled" if result.cancelled else "failed", result.error
+        stage.keep(folder, *UNKEPT)  # A later run resumes from its finished shards.
         return run
     for part, shard in product(job.parts or [""], range(job.shards)):
         if not zipfile.is_zipfile(path := output_path(folder, shard, part)):
             raise InputError(path, "missing or cut short. Copy the job's whole folder again.")
     run.warnings += import_module(f"{__package__}.{job.study}_job").land(folder, job, result, stage)
-    stage.keep(folder, PACKAGE)
+    stage.keep(folder, *UNKEPT)
     return run

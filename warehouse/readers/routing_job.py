@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from inferhouse.tasks.engine.job import PROMPTS, SHARD_PROMPTS, Job, Result, output_path
+from inferhouse.tasks.engine.job import PROMPTS, Job, Result, output_path
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.files import json_lines
@@ -72,8 +72,8 @@ def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
     """The non-zero counts of a few prompts at a time. Fills in their decoded tokens."""
     categories = pa.array([prompt["category"] for prompt in prompts]).dictionary_encode()
     for shard in range(job.shards):
-        first = shard * SHARD_PROMPTS
-        members = prompts[first : first + SHARD_PROMPTS]
+        first = shard * job.settings["shard_size"]
+        members = prompts[first : first + job.settings["shard_size"]]
         arrays = _checked(output_path(folder, shard), members)
         for member, decoded in zip(members, arrays["prompt_tokens"][:, 1].tolist(), strict=True):
             member["decode_tokens"] = decoded

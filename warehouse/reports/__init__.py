@@ -24,7 +24,7 @@ def provenance(run: Run) -> Row:
 
 def build(warehouse: Warehouse, run: Run, **options: Any) -> Row:
     if run.status != "completed":
-        return {"headline": f"The run {run.status}: {run.error}", "run": provenance(run)}
+        return {"headline": f"The run is {run.status}. {run.error}", "run": provenance(run)}
     data = study(run.study).measure(warehouse.snapshot(run.run_id), run, **options)
     return {"headline": study(run.study).headline(data), **data, "run": provenance(run)}
 

@@ -1,7 +1,9 @@
 """What is stored. Columns may be added; none may change its name, type or meaning."""
 
-from inferhouse.warehouse.tables import cache, judge, routing, speculation
+from inferhouse.warehouse.tables import cache, judge, operations, routing, speculation
 
 TABLES = {
-    table.name: table for study in (routing, speculation, judge, cache) for table in study.TABLES
+    table.name: table
+    for study in (routing, speculation, judge, cache, operations)
+    for table in study.TABLES
 }

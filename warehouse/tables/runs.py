@@ -18,7 +18,7 @@ RUN = Table(
         "model": ("VARCHAR", "The model's Hugging Face id or folder."),
         "revision": ("VARCHAR", "The model's commit, or local: and a digest of its file listing."),
         "engine": ("VARCHAR", "What made the measurements; NULL where an imported file omits it."),
-        "status": ("VARCHAR", "completed, or failed: a failed run has no measurements."),
+        "status": ("VARCHAR", "completed, failed or cancelled. Only the first has measurements."),
         "error": ("VARCHAR", "Why the run failed."),
         "warnings": ("VARCHAR[]", "What to know before trusting the run's figures."),
         "started_at": ("TIMESTAMPTZ", "When it started, or landed if its files do not say."),
@@ -33,6 +33,9 @@ RUN = Table(
         "versions": ("JSON", "Versions of Python and the libraries."),
         "hardware": ("JSON", "The processor, memory and GPUs that the engine saw."),
         "prefect_run_id": ("VARCHAR", "The Prefect flow run that made it."),
+        "prefect_url": ("VARCHAR", "That flow run's page, if a lasting server has one."),
+        "work_digest": ("VARCHAR", "Equal for runs whose engines were given the same work."),
+        "reused_from": ("VARCHAR", "The earlier run whose finished shards it took over."),
         "parts": ("VARCHAR[]", "Where its files are, as <folder under runs>/<table>."),
         "commits": ("INTEGER", "How many times it was landed, labelled or deleted."),
     },
@@ -67,6 +70,9 @@ class Run:
     versions: dict[str, str] = field(default_factory=dict)
     hardware: dict[str, Any] = field(default_factory=dict)
     prefect_run_id: str | None = None
+    prefect_url: str | None = None
+    work_digest: str | None = None
+    reused_from: str | None = None
     parts: list[str] = field(default_factory=list)
     commits: int = 0
 

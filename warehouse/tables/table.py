@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from inferhouse.warehouse.duck import literal
+from inferhouse.warehouse.duck import Row, literal
 
 Column = tuple[str, str]
 """A column's SQL type and its comment."""
@@ -17,15 +17,23 @@ class Table:
     own_columns: dict[str, Column]
     indexed: bool = False
     """Small enough for the index to hold its rows of every run."""
+    of_runs: bool = True
+    """False for the one table whose files are in samples/."""
 
     @property
     def columns(self) -> dict[str, Column]:
-        return {"run_id": ("VARCHAR", "The run's id."), **self.own_columns}
+        run_id = {"run_id": ("VARCHAR", "The run's id.")} if self.of_runs else {}
+        return run_id | self.own_columns
 
     @property
     def types(self) -> dict[str, str]:
         """The file's columns: the public ones, and the name of the part that a row came in."""
         return {name: kind for name, (kind, _) in self.columns.items()} | {"_part": "VARCHAR"}
+
+    def of_rows(self, rows: list[Row]) -> tuple[str, Row]:
+        """A query that gives these rows, which have the same keys, and its parameters."""
+        columns = (f'unnest(${name}::{self.types[name]}[]) AS "{name}"' for name in rows[0])
+        return f"SELECT {', '.join(columns)}", {key: [row[key] for row in rows] for key in rows[0]}
 
     def scan(self, patterns: list[str]) -> str:
         """A query of these files. Naming the schema gives older files' missing columns as NULL."""

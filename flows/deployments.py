@@ -1,0 +1,153 @@
+"""Create the pools, deployments and automations on a Prefect server."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+from prefect.blocks.webhook import Webhook
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.events.schemas.automations import AutomationCore
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.variables import Variable
+from prefect.workers.process import ProcessWorker
+
+from inferhouse.flows import queues
+from inferhouse.flows.notices import REGRESSED
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InferhouseError, InputError
+from inferhouse.warehouse.readers.files import digest_of, validating
+
+BUILT_IN = Path(__file__).with_name("prefect.yaml")
+STUDIES = ("routing", "speculation", "judge", "cache")
+HEARTBEAT_S = 30
+FOLDER_OR_ID = ("model", "draft_model", "adapter")
+PAYLOAD = """{"event": {{ event.event | tojson }}, "resource": {{ event.resource.id | tojson }},
+"text": {{ (event.payload.text or (event.event ~ ": " ~ event.resource.name)) | tojson }},
+"details": {{ event.payload | tojson }}}"""
+
+
+def gather(own: Path | None, chores: dict[str, Row]) -> list[Row]:
+    """The built-in deployments with `chores` laid over them, and the user's, each on its queue."""
+    found = [it | chores.get(it["name"], {}) for it in _load(BUILT_IN)]
+    for it in _load(own) if own else ():
+        found = [
+            old
+            for old in found
+            if (old["name"], old["entrypoint"]) != (it["name"], it["entrypoint"])
+        ]
+        found.append(_placed(it, f"{own}, deployment {it['name']}"))
+    return found
+
+
+def apply(deployments: list[Row], webhook: str | None) -> bool:
+    """Whether anything had to change."""
+    wanted = digest_of(yaml.safe_dump([deployments, webhook, version("inferhouse")]))
+    with get_client(sync_client=True) as client:
+        names = {deployment.name for deployment in client.read_deployments()}
+        if Variable.get("inferhouse_applied") == wanted and names >= {
+            it["name"] for it in deployments
+        }:
+            return False
+        template = ProcessWorker.get_default_base_job_template()
+        for pool in ("gpu", "cpu"):
+            with suppress(ObjectAlreadyExists):
+                client.create_work_pool(
+                    WorkPoolCreate(name=pool, type="process", base_job_template=template)
+                )
+        _deploy(deployments)
+        for name, automation in _automations(webhook).items():
+            for old in client.read_automations_by_name(name):
+                client.delete_automation(old.id)
+            if automation:
+                client.create_automation(AutomationCore(name=name, **automation))
+    Variable.set("inferhouse_applied", wanted, overwrite=True)
+    return True
+
+
+def _load(path: Path) -> list[Row]:
+    try:
+        deployments: list[Row] = yaml.safe_load(path.read_bytes())["deployments"]
+        if all(it["name"] and it["entrypoint"] for it in deployments):
+            return deployments
+    except (yaml.YAMLError, TypeError, KeyError) as error:
+        raise InputError(path, f"not a prefect.yaml with deployments ({error}).") from error
+    raise InputError(path, "each deployment needs a name and an entrypoint.")
+
+
+def _placed(deployment: Row, place: str) -> Row:
+    """A study goes where its tags and GPU count say, unless it names a queue itself."""
+    study, count = deployment["entrypoint"].rpartition(".")[2], 0
+    if deployment["entrypoint"].startswith("inferhouse.") and study in STUDIES:
+        form = getattr(import_module(f"inferhouse.tasks.{study}.params"), f"{study.title()}Params")
+        given, count = (deployment.get("parameters") or {}).get("params"), 1
+        if given:
+            with validating(place):
+                params = form.model_validate(given)
+            count = params.gpu_count()
+            # A run starts in a temporary folder, so its paths must be absolute.
+            for key, value in params:
+                if isinstance(value, Path) or (
+                    key in FOLDER_OR_ID and value and Path(value).is_dir()
+                ):
+                    given[key] = str(Path(value).absolute())
+    pool: Row = {"name": "gpu" if count else "cpu"} | (deployment.get("work_pool") or {})
+    if count and pool["name"] == "gpu" and not pool.get("work_queue_name"):
+        pool["work_queue_name"] = queues.queue_for(deployment.get("tags") or [], count)
+    return deployment | {"work_pool": pool}
+
+
+def _deploy(deployments: list[Row]) -> None:
+    with TemporaryDirectory() as scratch:
+        Path(scratch, "prefect.yaml").write_text(
+            yaml.safe_dump({"pull": [], "deployments": deployments})
+        )
+        command = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
+        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+    if done.returncode:
+        raise InferhouseError(
+            f"Prefect refused the deployments: {(done.stdout + done.stderr)[-1500:]}"
+        )
+
+
+def _automations(webhook: str | None) -> dict[str, Any]:
+    heartbeat = "prefect.flow-run.heartbeat"
+    ours = {"prefect.resource.role": "work-pool", "prefect.resource.name": ["gpu", "cpu"]}
+    automations: dict[str, Any] = {
+        # If a worker dies together with its run, nothing else would end that run.
+        "inferhouse-lost-runs": {
+            "trigger": {
+                "type": "event",
+                "posture": "Proactive",
+                "match_related": ours,
+                "after": [heartbeat],
+                "expect": ["prefect.flow-run.*"],
+                "for_each": ["prefect.resource.id"],
+                "within": timedelta(seconds=4 * HEARTBEAT_S),
+            },
+            "actions": [{"type": "change-flow-run-state", "state": "CRASHED"}],
+        },
+        "inferhouse-regressions": None,
+        "inferhouse-failures": None,
+    }
+    if webhook:
+        block = Webhook(url=webhook, headers={"Content-Type": "application/json"})  # type: ignore[arg-type]
+        saved = block.save("inferhouse", overwrite=True)
+        call = [{"type": "call-webhook", "block_document_id": saved, "payload": PAYLOAD}]
+        ends = {
+            "expect": ["prefect.flow-run.Failed", "prefect.flow-run.Crashed"],
+            "match_related": ours,
+        }
+        for name, trigger in (("regressions", {"expect": [REGRESSED]}), ("failures", ends)):
+            automations[f"inferhouse-{name}"] = {
+                "trigger": {"type": "event", **trigger},
+                "actions": call,
+            }
+    return automations

@@ -1,0 +1,43 @@
+"""Spread a job's shards over a Ray cluster."""
+
+import os
+from pathlib import Path
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from inferhouse.tasks import running
+from inferhouse.tasks.engine.job import Job, unfinished
+from inferhouse.tasks.params import ShardedParams
+from inferhouse.tasks.progress import status
+from inferhouse.warehouse.errors import InferhouseError
+
+share_work = task(running.share_work, cache_policy=NO_CACHE, persist_result=False)
+
+
+def over_ray(job: Job, folder: Path, params: ShardedParams) -> None:
+    """One long task for each worker, so that each starts its engine once."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+        from prefect_ray import RayTaskRunner
+        from prefect_ray.context import remote_options
+    except ImportError as error:
+        raise InferhouseError("--ray needs inferhouse's ray extra: install '.[ray]'.") from error
+
+    quiet = {"log_to_driver": False, "logging_level": "ERROR", "address": params.ray}
+    with status("Running on Ray"), ray.init(**quiet), RayTaskRunner() as runner:
+        gpus = params.gpu_count() if ray.cluster_resources().get("GPU") else 0
+        deadline = running.deadline_of(params)
+        for part in running.pending(job, folder):
+            given = {"folder": folder, "part": part, "params": params, "deadline": deadline}
+            with remote_options(num_gpus=gpus, num_cpus=1, max_retries=0):
+                workers = [runner.submit(share_work, given) for _ in range(params.ray_workers)]
+            failures = []
+            for worker in workers:
+                try:
+                    worker.result()
+                except Exception as error:  # The others take over its shards.
+                    failures.append(error)
+            if unfinished(job, folder, part):
+                raise InferhouseError(f"Every Ray worker failed. The first: {failures[0]}")

@@ -1,0 +1,26 @@
+"""Keep a warehouse quick and small."""
+
+from inferhouse.tasks.attempt import recover
+from inferhouse.warehouse import checks, samples, upkeep
+from inferhouse.warehouse.store import Warehouse
+
+
+def maintain(warehouse: Warehouse, keep_days: float | None) -> dict[str, int]:
+    """Retention spares baselines: pinned runs, and the first completed run of each name."""
+    recovered, db = recover(warehouse), warehouse.snapshot()
+    expired = db.rows(
+        f"""
+        SELECT run_id FROM runs
+        QUALIFY landed_at < now() - to_seconds(86400 * $days::DOUBLE) AND '{checks.PIN}' NOT IN tags
+            AND (name IS NULL OR landed_at IS DISTINCT FROM
+                min(landed_at) FILTER (status = 'completed') OVER (PARTITION BY study, name))
+        """,
+        days=keep_days,
+    )
+    for run in expired:
+        warehouse.delete(db.find(run["run_id"]))
+    if (db := warehouse.snapshot()).unindexed:
+        upkeep.compact(db)
+    upkeep.sweep(db)
+    samples.tidy(warehouse.layout, keep_days)
+    return {"recovered": len(recovered), "expired": len(expired)}

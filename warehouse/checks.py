@@ -1,0 +1,192 @@
+"""What changed between two runs, and whether that is a regression."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatch
+from typing import Any, NamedTuple
+
+from inferhouse.warehouse import text
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.store import Warehouse
+from inferhouse.warehouse.tables.runs import Run
+
+PIN = "baseline"
+SHIFT = "expert_load_shift"
+
+
+class Rule(NamedTuple):
+    """`slack` is negative where lower is worse. A timed figure's is a share of the baseline."""
+
+    metrics: str
+    slack: float
+    timed: bool = False
+
+
+RULES = (
+    Rule("*.argmax_agreement", -0.01),
+    Rule("*.p99_abs_dp", 0.02),
+    Rule("*.top1", -0.02),
+    Rule("*_hit_ratio", -0.02),
+    Rule("completed_share", -0.01),
+    Rule("acceptance_rate", -0.02),
+    Rule("diverged_steps", 0),
+    Rule(SHIFT, 0.05),
+    Rule("*_per_s", -0.1, timed=True),
+)
+
+
+def compare(warehouse: Warehouse, before: Run, after: Run) -> Row:
+    if before.study != after.study:
+        raise InferhouseError(f"A {before.study} run does not compare with a {after.study} run.")
+    db = warehouse.snapshot(before.run_id, after.run_id)
+    ids = {"before": before.run_id, "after": after.run_id}
+    results = db.rows(
+        """
+        SELECT metric, max(value) FILTER (run_id = $before) AS before,
+            max(value) FILTER (run_id = $after) AS after, after - before AS change
+        FROM run_figures GROUP BY metric ORDER BY metric
+        """,
+        **ids,
+    )
+    if after.study == "routing" and before.status == after.status == "completed":
+        [(shift,)] = db.execute(LOAD_SHIFT, ids).fetchall()
+        results.append({"metric": SHIFT, "before": 0.0, "after": shift, "change": shift})
+    old, new = (dict(_settings(run)) for run in (before, after))
+    return {
+        **ids,
+        "settings": [
+            {"setting": key, "before": old.get(key), "after": new.get(key)}
+            for key in sorted(old | new)
+            if old.get(key) != new.get(key)
+        ],
+        "results": results,
+        "agreement": db.rows(AGREEMENT, **ids) if after.study == "judge" else [],
+    }
+
+
+# Total variation distance, averaged over layers. An expert that one run lacks has no share there.
+LOAD_SHIFT = """
+    SELECT sum(abs(gap)) / 2 / count(DISTINCT layer)
+    FROM (
+        SELECT layer, sum(share * ((run_id = $after)::INTEGER - (run_id = $before)::INTEGER)) AS gap
+        FROM expert_load WHERE category IS NULL AND phase IS NULL GROUP BY layer, expert
+    )
+"""
+AGREEMENT = """
+    SELECT other_engine AS before, engine AS after, n, max_abs_dp, mean_abs_dp, p99_abs_dp,
+        argmax_agreement
+    FROM judge_pairs WHERE run_id = $after AND other_run_id = $before ORDER BY 1, 2
+"""
+
+
+def _settings(run: Run) -> Iterator[tuple[str, Any]]:
+    def flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if not isinstance(value, dict):
+            yield key, value
+        for inner, item in value.items() if isinstance(value, dict) else ():
+            if not inner.endswith("_s") and inner != "mixed":  # Those are timings.
+                yield from flat(f"{key}.{inner}", item)
+
+    for key in ("status", "model", "revision", "engine", "input_digest", "params"):
+        yield from flat(key, getattr(run, key))
+    for key in ("engine_settings", "versions", "hardware"):
+        yield from flat(key, getattr(run, key))
+
+
+def baseline_of(warehouse: Warehouse, run: Run) -> Run | None:
+    """The newest pinned run of its name, or else the first, so that a slow drift adds up."""
+    db = warehouse.snapshot()
+    found = db.rows(
+        f"""
+        SELECT run_id FROM runs WHERE name = $name AND study = $study AND status = 'completed'
+        ORDER BY if('{PIN}' IN tags, landed_at, NULL) DESC NULLS LAST, landed_at LIMIT 1
+        """,
+        name=run.name,
+        study=run.study,
+    )
+    return db.find(found[0]["run_id"]) if found and found[0]["run_id"] != run.run_id else None
+
+
+def check(
+    warehouse: Warehouse,
+    run: Run,
+    baseline: Run | None,
+    least: Sequence[str] = (),
+    most: Sequence[str] = (),
+) -> Row:
+    """`least` and `most` hold METRIC=VALUE. A threshold replaces the baseline for its metric."""
+    results = {it["metric"]: it for it in compare(warehouse, baseline or run, run)["results"]}
+    verdicts = []
+
+    def hold(metric: str, limit: float, higher: bool, against: Run | None) -> None:
+        value = results[metric]["after"]
+        passed = value is not None and (value >= limit if higher else value <= limit)
+        row = {"metric": metric, "value": value, "limit_value": limit, "passed": passed}
+        verdicts.append(row | {"baseline_run_id": against and against.run_id})
+
+    if run.status == "completed":
+        for higher, thresholds in ((True, least), (False, most)):
+            for metric, limit in _thresholds(thresholds, results):
+                hold(metric, limit, higher, None)
+        named = {verdict["metric"] for verdict in verdicts}
+        for rule in RULES if baseline else ():
+            for metric, it in results.items():
+                if metric in named or it["before"] is None or not fnmatch(metric, rule.metrics):
+                    continue
+                if rule.timed and not (it["after"] and _same_hardware(run, baseline)):
+                    continue
+                limit = it["before"] + rule.slack * (it["before"] if rule.timed else 1)
+                hold(metric, limit, rule.slack < 0, baseline)
+    failed = [verdict for verdict in verdicts if not verdict["passed"]]
+    return {
+        "headline": _headline(run, verdicts, failed),
+        "run_id": run.run_id,
+        "regressed": bool(failed) or run.status != "completed",
+        "verdicts": verdicts,
+    }
+
+
+def _same_hardware(run: Run, other: Run | None) -> bool:
+    return bool(other and run.hardware and run.hardware == other.hardware)
+
+
+def _thresholds(given: Sequence[str], results: Mapping[str, Row]) -> Iterator[tuple[str, float]]:
+    for name, _, value in (threshold.partition("=") for threshold in given):
+        metrics = [it for it in results if name.strip() in (it, it.partition(".")[2])]
+        if not metrics:
+            raise InferhouseError(f"This run has no figure {name!r}. It has {', '.join(results)}.")
+        try:
+            yield from ((metric, float(value)) for metric in metrics)
+        except ValueError as error:
+            raise InferhouseError(f"The threshold of {name} is not a number: {value!r}.") from error
+
+
+def _headline(run: Run, verdicts: list[Row], failed: list[Row]) -> str:
+    title = f"Run {run.run_id}" + (f" ({run.name})" if run.name else "")
+    if run.status != "completed":
+        return f"{title} is {run.status}. {run.error}"
+    if not verdicts:
+        return f"{title} has no threshold, and no earlier run of its name to be held against."
+    if not failed:
+        return f"{title} passed all {len(verdicts)} checks."
+    return (
+        f"{title} regressed: "
+        + "; ".join(
+            f"{it['metric']} is {text.figure(it['value'])}, past {text.figure(it['limit_value'])}"
+            for it in failed
+        )
+        + "."
+    )
+
+
+def comparison_markdown(found: Row) -> str:
+    blocks = [f"# {found['before']} against {found['after']}"]
+    for key in ("results", "agreement", "settings"):
+        if found[key] or key != "agreement":
+            blocks += [f"## {key.capitalize()}", text.table(found[key])]
+    return "\n\n".join(blocks)
+
+
+def check_markdown(found: Row) -> str:
+    table = [text.table(found["verdicts"])] if found["verdicts"] else []
+    return "\n\n".join([text.markdown(found["headline"]), *table])
