@@ -125,7 +125,9 @@ def overlay(args, scratch):
     medians = {side: statistics.median(found) for side, found in rates.items()}
     for side, found in rates.items():
         print(f"{side:8} {medians[side]:9,.0f} tokens/s ({min(found):,.0f} to {max(found):,.0f})")
-    print(f"cost {1 - medians['overlay'] / medians['stock']:.2%}, on {stock.__name__}")
+    costs = [1 - ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
+    low, cost, high = statistics.quantiles(costs)
+    print(f"cost {cost:.2%} (quartiles of pairs: {low:.2%} to {high:.2%}), {stock.__name__}")
 
 
 if __name__ == "__main__":
@@ -134,8 +136,8 @@ if __name__ == "__main__":
     parser.add_argument("source", type=Path)
     parser.add_argument("--events", type=int, default=1_000_000)
     parser.add_argument("--model")
-    parser.add_argument("--tokens", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--engine-args", default="{}", help="JSON, for vLLM")
     args = parser.parse_args()
     if args.what == "plain-import":

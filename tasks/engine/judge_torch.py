@@ -12,12 +12,13 @@ from . import packed_decoder, torch_model
 from .greedy import batches
 from .job import Job
 from .judge import Judge, Logits, Rows
-from .packed_decoder import BLOCK, PackedDecoder
+from .packed_decoder import PackedDecoder
 from .packing import packs
 from .prompts import Tokens
 
-# About a minute of uncompiled work on an H100, of which compiling saves more than it takes.
-WORTH_COMPILING_FLOPS = 1e16
+TILE = 128
+# About 10 s of uncompiled work on an H100, of which compiling saves more than it takes.
+WORTH_COMPILING_FLOPS = 3e15
 
 
 class Head(torch.nn.Module):
@@ -56,18 +57,20 @@ class Engine(Judge):
     def _packed(self, job: Job) -> PackedDecoder:
         weights = sum(it.numel() for it in self.model.get_decoder().layers.parameters())
         worth = 2 * weights * job.settings["prompt_tokens"] > WORTH_COMPILING_FLOPS
-        compiled = self.gpu and {"auto": worth, "always": True}.get(job.settings["compile"], False)
+        head_size = self.model.get_decoder().layers[0].self_attn.head_dim
+        suited = self.gpu and self.model.dtype != torch.float32 and head_size in (64, 128)
+        compiled = suited and {"auto": worth, "always": True}.get(job.settings["compile"], False)
         # A dense mask costs the square of its pack. A compiled pack has one row of tiles for each
         # multiprocessor, so that no matrix product ends on a part-filled wave.
         capacity = 2048 if self.gpu else 1024
         if compiled:
-            capacity = BLOCK * torch.cuda.get_device_properties().multi_processor_count
-        capacity = max(capacity, -(-job.settings["longest_prompt"] // BLOCK) * BLOCK)
+            capacity = TILE * torch.cuda.get_device_properties().multi_processor_count
+        capacity = max(capacity, -(-job.settings["longest_prompt"] // TILE) * TILE)
         self.settings |= {"compiled": compiled, "pack_tokens": capacity}
-        return PackedDecoder(self.model, capacity, compiled)
+        return PackedDecoder(self.model, compiled)
 
     def warm_up(self, rows: Rows) -> None:
-        if self.packed and self.packed.compiled:
+        if self.settings.get("compiled"):
             start = time.perf_counter()
             super().warm_up(rows)
             self.settings["compile_s"] = time.perf_counter() - start
@@ -83,7 +86,7 @@ class Engine(Judge):
 
     def _in_parts(self, prompts: list[Tokens]) -> Iterator[tuple[list[int], torch.Tensor]]:
         if self.packed:
-            for pack in packs(prompts, self.packed.capacity):
+            for pack in packs(prompts, self.settings["pack_tokens"]):
                 with torch_model.inference():
                     logits = self.head(self.packed(pack))
                 yield pack.rows, logits

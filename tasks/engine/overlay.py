@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as SyncScheduler
 
@@ -31,7 +32,9 @@ def _policy() -> p0.Policy | None:
 def _log(role: str, config: Any) -> p0.Log | None:
     if not (folder := os.environ.get(p0.LOG_DIR)):
         return None
-    return p0.Log(Path(folder), role, _policy(), config.parallel_config.data_parallel_index)
+    # vLLM brings msgspec, which encodes a step's result several times faster than json does.
+    rank = config.parallel_config.data_parallel_index
+    return p0.Log(Path(folder), role, _policy(), rank, msgspec.json.encode)
 
 
 def _plan(output: Any) -> dict[str, Any] | None:

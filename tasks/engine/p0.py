@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
@@ -65,16 +65,26 @@ class Policy:
 
 def summarise(tokens: Mapping[str, int], drafts: Mapping[str, Sized]) -> dict[str, Any]:
     """A step's plan, from each request's scheduled tokens and drafts."""
-    entries = {key: _entry(key, rows, len(drafts.get(key, ()))) for key, rows in tokens.items()}
-    histogram = Counter(filter(None, map(len, drafts.values())))
+    ks = tuple(map(len, drafts.values()))
+    return _summary(tuple(tokens), tuple(tokens.values()), tuple(drafts), ks).copy()
+
+
+@lru_cache(16)
+def _summary(
+    names: tuple[str, ...], rows: tuple[int, ...], drafting: tuple[str, ...], ks: tuple[int, ...]
+) -> dict[str, Any]:
+    """A plan repeats until a request comes or goes."""
+    k_of = dict(zip(drafting, ks, strict=True))
+    entries = {it: _entry(it, n, k_of.get(it, 0)) for it, n in zip(names, rows, strict=True)}
+    histogram = Counter(filter(None, ks))
     return {
-        "request_count": len(tokens),
-        "total_scheduled_rows": sum(tokens.values()),
-        "spec_request_count": len(drafts),
+        "request_count": len(names),
+        "total_scheduled_rows": sum(rows),
+        "spec_request_count": len(drafting),
         "spec_k_histogram": {str(k): histogram[k] for k in sorted(histogram)},
         "verify_logical_rows": sum((1 + k) * requests for k, requests in histogram.items()),
         "ordered_plan_digest": _digest(list(entries.values())),
-        "semantic_plan_digest": _digest([entries[key] for key in sorted(entries)]),
+        "semantic_plan_digest": _digest([entries[name] for name in sorted(entries)]),
         "scheduled_dp_metadata": None,
     }
 
@@ -93,7 +103,15 @@ def _digest(entries: list[bytes]) -> str:
 class Log:
     """Each event is one unbuffered append, so that a killed process loses none."""
 
-    def __init__(self, folder: Path, role: str, policy: Policy | None, dp_rank: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        role: str,
+        policy: Policy | None,
+        dp_rank: int,
+        encode: Callable[[Any], bytes],
+    ) -> None:
+        self.encode = encode
         folder.mkdir(parents=True, exist_ok=True)
         self.file = (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab", buffering=0)
         self.constants = {
@@ -106,4 +124,4 @@ class Log:
 
     def write(self, event: str, **fields: Any) -> None:
         line = {**self.constants, "event": event, "monotonic_s": time.monotonic(), **fields}
-        self.file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")
+        self.file.write(self.encode(line) + b"\n")

@@ -1,23 +1,23 @@
 """The Llama family's decoder over a pack.
 
 Its matrix products are fused where they share an input, and add the residual as they write.
-What lies between them is small enough to compile in seconds.
+The three steps between them are written plainly here, and as Triton kernels in `packed_kernels`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
 from .packing import Pack
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 STATIC_ROPES = ("default", "linear", "llama3", "yarn")
-BLOCK = 128
+HOPPER = 9
 
 
 def fits(model: Any, longest: int) -> bool:
@@ -62,105 +62,80 @@ class Layer:
             head_norms,
             attention.o_proj.weight,
             layer.post_attention_layernorm.weight,
-            torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]),
+            torch.stack([mlp.gate_proj.weight, mlp.up_proj.weight], 1).flatten(0, 1),
             mlp.down_proj.weight,
         )
         del attention.q_proj, attention.k_proj, attention.v_proj, mlp.gate_proj, mlp.up_proj
         return taken
 
 
-def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    return rms_norm(x, x.shape[-1:], weight, eps)
-
-
-def rotate(heads: Tensor, weights: Tensor | None, cos: Tensor, sin: Tensor, eps: float) -> Tensor:
-    """Normalise and rotate query and key `heads` [tokens, heads, size]."""
-    x = heads.float()
+def rotate(
+    qkv: Tensor, heads: int, weights: Tensor | None, cos: Tensor, sin: Tensor, eps: float
+) -> None:
+    """Normalise and rotate, in place, the first `heads` of `qkv` [tokens, heads, size]."""
+    x = qkv[:, :heads].float()
     if weights is not None:
-        x = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weights
-    halves = x.unflatten(-1, (2, -1))
-    return (halves * cos + halves.flip(-2) * sin).flatten(-2).to(heads.dtype)
+        x = rms_norm(x, x.shape[-1:], None, eps) * weights
+    low, high = x.chunk(2, -1)
+    qkv[:, :heads] = x * cos[:, None] + torch.cat([-high, low], -1) * sin[:, None]
 
 
-def swiglu(gate_up: Tensor) -> Tensor:
-    gate, up = gate_up.chunk(2, -1)
-    return silu(gate) * up
+def attention(ends: Tensor, tokens: int, queries: int, keys: int) -> Callable[[Tensor], Tensor]:
+    """A function from `qkv` to what each token takes from its ancestors, [tokens, hidden]."""
+    places = torch.arange(tokens, device=ends.device)
+    seen = (places <= places[:, None]) & (places[:, None] < ends[:tokens])
+
+    def attend(qkv: Tensor) -> Tensor:
+        q, k, v = qkv.transpose(0, 1)[None].split([queries, keys, keys], 1)
+        k, v = (it.repeat_interleave(queries // keys, 1) for it in (k, v))
+        return scaled_dot_product_attention(q, k, v, seen)[0].transpose(0, 1).flatten(1)
+
+    return attend
+
+
+def gated(x: Tensor, gate_up: Tensor) -> Tensor:
+    """The rows of `gate_up` alternate between the two."""
+    product = linear(x, gate_up)
+    return silu(product[:, ::2]) * product[:, 1::2]
 
 
 class PackedDecoder:
-    def __init__(self, model: Any, capacity: int, compiled: bool) -> None:
+    def __init__(self, model: Any, compiled: bool) -> None:
         config, self.decoder, self.device = model.config, model.get_decoder(), model.device
         self.heads = config.num_attention_heads, config.num_key_value_heads
-        self.eps, self.capacity, self.compiled = config.rms_norm_eps, capacity, compiled
+        self.eps = config.rms_norm_eps
         self.layers = [Layer.take(layer, self.heads) for layer in self.decoder.layers]
-        self.ends = torch.zeros(capacity, dtype=torch.int32, device=self.device)
-        self.norm, self.rotate, self.swiglu, self.flex = (
-            torch.compile(function, dynamic=False) if compiled else function
-            for function in (norm, rotate, swiglu, flex_attention)
-        )
+        self.rotate, self.attention, self.gated = rotate, attention, gated
+        if compiled:
+            from . import packed_kernels
+
+            self.rotate, self.attention = packed_kernels.rotate, packed_kernels.attention
+            if (card := torch.cuda.get_device_properties(self.device)).major == HOPPER:
+                self.gated = partial(packed_kernels.gated, programs=card.multi_processor_count)
 
     def __call__(self, pack: Pack) -> Tensor:
         """The final hidden state [prompts, hidden] of each prompt's last token."""
-        size = self.capacity if self.compiled else pack.size
-        tokens, positions, ends, lasts = (
-            self._send(it)
-            for it in (pack.tokens[:size], pack.positions[:size], pack.ends, pack.lasts)
-        )
-        self.ends.copy_(ends)
-        attend = self._sparse_attention() if self.compiled else self._dense_attention(size)
-        x = self.decoder.embed_tokens(tokens)
-        cos, sin = (
-            it[0].unflatten(-1, (1, 2, -1))
-            for it in self.decoder.rotary_emb(x[:0].float(), positions[None])
-        )
-        sin[:, :, 0] *= -1
+        x = self.decoder.embed_tokens(self._send(pack.tokens[: pack.size]))
+        positions, lasts = self._send(pack.positions[None, : pack.size]), self._send(pack.lasts)
+        [cos], [sin] = self.decoder.rotary_emb(x[:0].float(), positions)
         queries, keys = self.heads
+        attend = self.attention(self._send(pack.ends), pack.size, queries, keys)
         for layer in self.layers:
-            qkv = linear(self.norm(x, layer.attention_norm, self.eps), layer.qkv, layer.qkv_bias)
+            qkv = linear(self._norm(x, layer.attention_norm), layer.qkv, layer.qkv_bias)
             qkv = qkv.unflatten(-1, (queries + 2 * keys, -1))
-            qk = self.rotate(qkv[:, :-keys], layer.head_norms, cos, sin, self.eps)
-            parts = (qk[:, :queries], qk[:, queries:], qkv[:, -keys:])
-            mixed = (
-                attend(*(it.transpose(0, 1)[None] for it in parts))[0].transpose(0, 1).flatten(1)
-            )
-            mlp_norm, activate = self.norm, self.swiglu
+            self.rotate(qkv, queries + keys, layer.head_norms, cos, sin, self.eps)
+            mixed = attend(qkv)
             if layer is self.layers[-1]:  # Only the last tokens are read from here on.
-                x, mixed, mlp_norm, activate = x[lasts], mixed[lasts], norm, swiglu
+                x, mixed = x[lasts], mixed[lasts]
             x.addmm_(mixed, layer.out.T)
-            x.addmm_(
-                activate(linear(mlp_norm(x, layer.mlp_norm, self.eps), layer.gate_up)), layer.down.T
-            )
-        return norm(x.float(), self.decoder.norm.weight.float(), self.eps)
+            x.addmm_(self.gated(self._norm(x, layer.mlp_norm), layer.gate_up), layer.down.T)
+        return self._norm(x.float(), self.decoder.norm.weight.float())
+
+    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        return rms_norm(x, x.shape[-1:], weight, self.eps)
 
     def _send(self, values: Any) -> Tensor:
         """Without waiting for the last pack, so that the host packs while the GPU computes."""
         tensor = torch.as_tensor(values)
         pinned = tensor.pin_memory() if self.device.type == "cuda" else tensor
         return pinned.to(self.device, non_blocking=True)
-
-    def _sees(self, _batch: Any, _head: Any, query: Tensor, key: Tensor) -> Tensor:
-        return (key <= query) & (query < self.ends[key])
-
-    def _dense_attention(self, size: int) -> Callable[..., Tensor]:
-        places = torch.arange(size, device=self.device)
-        mask, group = self._sees(0, 0, places[:, None], places), self.heads[0] // self.heads[1]
-        return lambda q, k, v: scaled_dot_product_attention(
-            q, k.repeat_interleave(group, 1), v.repeat_interleave(group, 1), mask
-        )
-
-    def _sparse_attention(self) -> Callable[..., Tensor]:
-        """Tiles of the mask that are empty are skipped, and those that are full are not tested."""
-        least, most = self.ends.view(-1, BLOCK).aminmax(dim=1)
-        starts = torch.arange(0, self.capacity, BLOCK, device=self.device)
-        query = starts[:, None]
-        full = (starts < query) & (least >= query + BLOCK)
-        partial = (starts <= query) & (most > query) & ~full
-        listed = [
-            part[None, None].int()
-            for tiles in (partial, full)
-            for part in (tiles.sum(-1), tiles.byte().argsort(dim=-1, descending=True, stable=True))
-        ]
-        mask = BlockMask.from_kv_blocks(
-            *listed, BLOCK_SIZE=BLOCK, mask_mod=self._sees, compute_q_blocks=False
-        )
-        return lambda q, k, v: self.flex(q, k, v, block_mask=mask, enable_gqa=True)

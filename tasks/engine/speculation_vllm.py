@@ -10,6 +10,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, cycle, islice, product, zip_longest
 from multiprocessing import get_context
@@ -104,7 +105,8 @@ class Server:
 def baselines(job: Job, prompts: list[Tokens], points: list[Point]) -> list[Point]:
     server = Server(job, prompts)
     measured = [server.measure(point) for point in points]
-    server.llm.llm_engine.engine_core.shutdown()
+    with suppress(AttributeError):  # Its last step needs a newer PyTorch than some hosts have.
+        server.llm.llm_engine.engine_core.shutdown()
     return measured
 
 

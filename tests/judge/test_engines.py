@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -181,3 +183,12 @@ def test_all_three_paths(case, model, bundle, command, jsonl, vllm_python):
     assert served["mixed_decisions_match"] < 1e-4
     assert len(served["mixed_generation_sample"]) == 2
     assert ("does NOT match" in report["headline"]) == (case == "dropped")
+
+
+@pytest.mark.slow
+def test_the_triton_kernels_equal_their_plain_twins(vllm_python, command, tmp_path):
+    """Under Triton's interpreter, which the vLLM environment has."""
+    command("overlay", tmp_path)
+    script = Path(__file__).with_name("interpret_kernels.py")
+    done = subprocess.run([vllm_python, script, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -2,6 +2,7 @@
 
 import os
 import random
+import secrets
 from contextlib import suppress
 
 import psutil
@@ -25,6 +26,8 @@ def cluster():
     words += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps Ray on loopback.
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         patch.setenv("OMP_NUM_THREADS", "1")
         with background(*words, "--object-store-memory=100000000", env=os.environ) as head:
             wait_for(lambda: listening(port))
