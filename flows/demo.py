@@ -24,7 +24,13 @@ TAGS = ["demo"]
 def demo(warehouse: Path | None = None) -> list[str]:
     """Run each study on a small real model. Returns the runs' ids."""
     experts = RoutingParams(
-        model=MOE_MODEL, engine="torch", max_new_tokens=8, name="demo-routing", tag=TAGS
+        model=MOE_MODEL,
+        engine="torch",
+        max_new_tokens=8,
+        saliency=True,
+        shard_size=32,
+        name="demo-routing",
+        tag=TAGS,
     )
     run_ids = [routing(experts, warehouse)]
     with TemporaryDirectory() as scratch:

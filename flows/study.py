@@ -49,8 +49,9 @@ def conduct(study: ModuleType, params: EngineParams, folder_of_warehouse: Path |
         job.save(folder)
         if isinstance(params, ShardedParams) and params.ray:
             spread.over_ray(job, folder, params)
+        enough = study.has_enough if job.settings.get("tolerance") else None
         with notices.progress() as tell:
-            whole = step(running.run_engine, job, folder, params, tell, retries=RETRIES)
+            whole = step(running.run_engine, job, folder, params, tell, enough, retries=RETRIES)
         running.conclude(job, folder, started_at, whole)
         run_id = step(land, folder, warehouse)
     run = warehouse.snapshot(run_id).find(run_id)

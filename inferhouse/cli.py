@@ -13,6 +13,7 @@ COMMANDS = {
     "Measure": {
         "demo": ("run:demo", "Run each study on a small real model."),
         "run": ("run:app", "Run a study as a Prefect flow, and land its results."),
+        "corpus": ("run:corpus", "Write out the mix that `run routing --source` would build."),
         "import": ("imports:import_", "Land results that were made elsewhere."),
     },
     "Read": {

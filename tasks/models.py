@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from inferhouse.warehouse.errors import InferhouseError, InputError
 
+TODAY, DATE = re.compile(r"""strftime_now\((["'])(.*?)\1\)"""), datetime(2026, 1, 1)
 EXPERT_COUNT = re.compile(r"(moe_)?(num|n)_(local_|routed_)?experts")
 
 
@@ -66,6 +68,9 @@ class Model:
             raise InferhouseError(f"The tokenizer of {self.name} did not load: {error}") from error
         if not tokenizer("a", add_special_tokens=False)["input_ids"]:
             raise InferhouseError(f"{self.name} has no tokenizer files. Give token_ids instead.")
+        if isinstance(template := tokenizer.chat_template, str):
+            # A template that writes today's date would make each day's prompts differ.
+            tokenizer.chat_template = TODAY.sub(lambda it: repr(DATE.strftime(it[2])), template)
         return tokenizer
 
 

@@ -1,6 +1,7 @@
 """A JSON Lines file of prompts, read and tokenised as a stream."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -66,13 +67,22 @@ class Entry(BaseModel):
             return self.text
         chat = [message.model_dump(exclude_unset=True) for message in self.messages or []]
         chat += [{"role": "user", "content": turn} for turn in (self.turns or [])[:1]]
-        rendered: str = tokenizer.apply_chat_template(
-            chat,
-            tools=self.tools or None,
-            add_generation_prompt=chat[-1]["role"] != "assistant",
-            tokenize=False,
-        )
-        return rendered
+
+        def rendered(arguments_as: Callable[[Any], Any]) -> str:
+            for call in (call for message in chat for call in message.get("tool_calls") or ()):
+                function = call.get("function", call)
+                function["arguments"] = arguments_as(function.get("arguments", {}))
+            options = {"tools": self.tools or None, "tokenize": False}
+            prompting = chat[-1]["role"] != "assistant"
+            return str(
+                tokenizer.apply_chat_template(chat, add_generation_prompt=prompting, **options)
+            )
+
+        # Most templates want a tool's arguments as an object, and DeepSeek's as text.
+        try:
+            return rendered(lambda it: json.loads(it) if isinstance(it, str) else it)
+        except (TypeError, ValueError):
+            return rendered(lambda it: it if isinstance(it, str) else json.dumps(it))
 
 
 @dataclass

@@ -36,7 +36,7 @@ def take_over(job: Job, folder: Path, params: EngineParams, warehouse: Warehouse
     for run in () if params.fresh else earlier:
         if run["status"] == "completed" and measures_time(job):
             return
-        [raw] = [warehouse.layout.runs / part for part in run["parts"] if part.endswith("/raw")]
+        raw = warehouse.layout.raw(run["parts"])
         if any(raw.glob("outputs/**/[0-9]*.npz")):
             shutil.copytree(raw / "outputs", folder / "outputs")
             if run["status"] == "completed":

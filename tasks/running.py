@@ -35,9 +35,17 @@ def deadline_of(params: EngineParams) -> float | None:
 
 
 def run_engine(
-    job: Job, folder: Path, params: EngineParams, tell: Callable[[float], None] = lambda _: None
+    job: Job,
+    folder: Path,
+    params: EngineParams,
+    tell: Callable[[float], None],
+    enough: Callable[[Job, Path], bool] | None,
 ) -> bool:
-    """Whether it began with nothing done. `tell` hears the share of the job that is done."""
+    """Whether it began with nothing done. `tell` hears the share of the job that is done, and
+    `enough` can end it after any shard.
+    """
+    if enough:
+        enough(job, folder)
     parts, whole = pending(job, folder), not any(folder.glob("outputs/**/[0-9]*.npz"))
     if not parts:
         return whole
@@ -60,7 +68,10 @@ def run_engine(
 
                 show("loading the model")
                 with process.started(python, folder, part, lease, hear, deadline) as engine:
-                    engine.run(shards)
+                    for some in [[shard] for shard in shards] if enough else [shards]:
+                        engine.run(some)
+                        if enough and enough(job, folder):
+                            break
     return whole
 
 

@@ -1,6 +1,7 @@
 """Tokenise a file of prompts into a job's shards."""
 
 import json
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from inferhouse.tasks.engine.job import PROMPTS, Job, input_path
 from inferhouse.tasks.jobs import token_limit
 from inferhouse.tasks.models import Model
 from inferhouse.tasks.progress import status
+from inferhouse.warehouse.experts import stability
 
 
 def write_prompts(
@@ -23,10 +25,15 @@ def write_prompts(
     new_tokens: int,
     most_prompts: int | None = None,
     shard_prompts: int | None = None,
+    evenly: bool = False,
 ) -> None:
     """Write the shards and a listing of the prompts, and describe them in `job`."""
     limit = min(most_tokens, token_limit(job, model, new_tokens))
-    stream, longest = enumerate(islice(prompts.read(corpus, model), most_prompts)), 0
+    read: Iterable[prompts.Prompt] = islice(prompts.read(corpus, model), most_prompts)
+    if evenly:
+        every = list(read)
+        read = (every[place] for place in stability.evenly([it.category for it in every]))
+    stream, longest = enumerate(read), 0
     (folder / "inputs").mkdir()
     with status("Tokenising") as show, (folder / PROMPTS).open("w") as listing:
         while shard := list(islice(stream, shard_prompts)):

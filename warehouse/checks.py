@@ -51,6 +51,10 @@ def compare(warehouse: Warehouse, before: Run, after: Run) -> Row:
     if after.study == "routing" and before.status == after.status == "completed":
         [(shift,)] = db.execute(LOAD_SHIFT, ids).fetchall()
         results.append({"metric": SHIFT, "before": 0.0, "after": shift, "change": shift})
+        [(overlap,)] = db.execute(HOT_OVERLAP, ids).fetchall()
+        results.append(
+            {"metric": "hot_set_overlap", "before": 1.0, "after": overlap, "change": overlap - 1}
+        )
     old, new = (dict(_settings(run)) for run in (before, after))
     return {
         **ids,
@@ -71,6 +75,11 @@ LOAD_SHIFT = """
         SELECT layer, sum(share * ((run_id = $after)::INTEGER - (run_id = $before)::INTEGER)) AS gap
         FROM expert_load WHERE category IS NULL AND phase IS NULL GROUP BY layer, expert
     )
+"""
+HOT_OVERLAP = """
+    SELECT coalesce(max(overlap_share), 0) FROM expert_hot_overlap
+    WHERE run_id = $after AND other_run_id = $before
+        AND coalesce(category, phase, other_category, other_phase) IS NULL
 """
 AGREEMENT = """
     SELECT other_engine AS before, engine AS after, n, max_abs_dp, mean_abs_dp, p99_abs_dp,

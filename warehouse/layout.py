@@ -124,6 +124,10 @@ class Layout:
                     shutil.rmtree(leftover, ignore_errors=True)
                 path.unlink(missing_ok=True)
 
+    def raw(self, parts: list[str]) -> Path:
+        """The job folder of a run with these parts."""
+        return next(self.runs / part for part in parts if part.endswith("/raw"))
+
     def commits(self) -> list[str]:
         return [name for name in os.listdir(self.runs) if name[0] != "."]  # noqa: PTH208
 

@@ -10,7 +10,7 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 MARKUP = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)(?!\d\d)|(?<=www)\.|@")
 FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?$)[=+\-@\t\r]")
 PERCENT = re.compile(r"(^|_)(mass|ratio|share|rate|top1|top1_ci|agreement)$")
-UNGROUPED = re.compile(r"(^|_)(id|pid|line|layer|expert)$")
+UNGROUPED = re.compile(r"(^|_)(id|pid|line|layer|experts?)$")
 
 
 def printable(text: str) -> str:

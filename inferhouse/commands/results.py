@@ -41,7 +41,11 @@ def export(
     /,
     *,
     to: Annotated[
-        str, Parameter(help="npz for routing and judge; frontier or frontier-summary for cache.")
+        str,
+        Parameter(
+            help="npz for routing and judge; sglang for routing; "
+            "frontier or frontier-summary for cache."
+        ),
     ],
     out: Annotated[Path, Parameter(help="Where to write.")],
     category: Category = None,

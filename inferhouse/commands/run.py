@@ -16,14 +16,14 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from inferhouse.tasks.cache.params import CacheParams
-from inferhouse.tasks.engine.job import PACKAGE
+from inferhouse.tasks.engine.job import PACKAGE, whole
 from inferhouse.tasks.judge.params import JudgeParams
 from inferhouse.tasks.params import StudyParams
-from inferhouse.tasks.routing.params import RoutingParams
+from inferhouse.tasks.routing.params import MixParams, RoutingParams
 from inferhouse.tasks.speculation.params import SpeculationParams
 from inferhouse.warehouse.errors import InferhouseError, RunFailedError
 
-Flat = Parameter(name="*")
+Flat = Parameter(name="*", consume_multiple=True)
 EmitJob = Annotated[
     Path | None,
     Parameter(help="Run nothing: write the job and the engine to this folder, for another host."),
@@ -54,6 +54,21 @@ def judge(*, params: Annotated[JudgeParams, Flat], emit_job: EmitJob = None) -> 
 def cache(*, params: Annotated[CacheParams, Flat], emit_job: EmitJob = None) -> None:
     """Find a trace's prefix-cache hits at every capacity, and replay it on a server if asked."""
     _study("cache", params, emit_job)
+
+
+def corpus(
+    *,
+    params: Annotated[MixParams, Flat],
+    out: Annotated[Path, Parameter(help="The JSON Lines file.")],
+) -> None:
+    from inferhouse.tasks import models
+    from inferhouse.tasks.progress import say
+    from inferhouse.tasks.routing.job import write_mix
+
+    model = models.locate(params.model)
+    with whole(out) as draft:
+        for warning in write_mix(params, model, model.context or params.max_prompt_tokens, draft):
+            say(f"Warning: {warning}", "yellow")
 
 
 def demo() -> None:
@@ -118,6 +133,10 @@ def _emit(study: ModuleType, params: StudyParams, target: Path) -> None:
         study.write_inputs(params, job := study.describe(params), folder)
         if not job.shards:
             raise InferhouseError("This run needs no engine, so there is no job to emit.")
+        if job.settings.get("tolerance"):
+            raise InferhouseError(
+                "--tolerance is decided as shards finish, so it cannot be emitted."
+            )
         pack(job, folder)
         folder.replace(target)
     say(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ class Counts:
     tokens: NDArray[np.int64]
     counts: NDArray[np.int32]
     gate_weights: NDArray[np.float32]
+    saliency: NDArray[np.float32] | None = None
 
     def __post_init__(self) -> None:
         sums = self.counts.sum(-1)
@@ -35,6 +37,7 @@ class Counts:
             raise EngineError("The model's gate weights are not finite. Try a wider --dtype.")
 
     def save(self, folder: Path, shard: int) -> None:
+        extra: Any = {} if self.saliency is None else {"prompt_saliency": self.saliency}
         with whole(output_path(folder, shard)) as draft:
             np.savez(
                 draft,
@@ -45,4 +48,5 @@ class Counts:
                 prompt_tokens=self.tokens,
                 prompt_counts=self.counts,
                 prompt_gate_weights=self.gate_weights,
+                **extra,
             )

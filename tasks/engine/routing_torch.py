@@ -5,6 +5,7 @@ Router logits would not do: grouped and biased routers do not pick their largest
 
 import re
 from collections.abc import Generator, Iterable, Iterator
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ EXPERTS = re.compile(r"\.(\d+)\.(?:\w+\.)*experts$")
 UNSUPPORTED = "transformers does not show which experts this model runs. Use --engine vllm."
 
 
+def _one_choice_a_row(_module: Any, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """So that the experts' outputs come back apart, at no further cost."""
+    hidden, ids, gates = args
+    return hidden.repeat_interleave(ids.shape[-1], 0), ids.reshape(-1, 1), gates.reshape(-1, 1)
+
+
 class Engine:
     def __init__(self, job: Job) -> None:
         self.model, self.settings = torch_model.load(job)
@@ -40,8 +47,12 @@ class Engine:
         self.calls: dict[int, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in experts}
         for layer, module in experts.items():
             module.register_forward_pre_hook(partial(self._record, layer))
+            if settings["saliency"]:
+                module.register_forward_pre_hook(_one_choice_a_row)
+                module.register_forward_hook(partial(self._weigh, layer))
         self.top_k = 0
         self.tally = Tally(SHARD_PROMPTS, len(experts), job.settings["experts"], self.device)
+        self.norms = deepcopy(self.tally) if settings["saliency"] else None
         list(self._count(WARM_UP))
 
     def run(self, folder: Path, shards: Iterable[int]) -> Iterator[int]:
@@ -57,12 +68,20 @@ class Engine:
             case _:
                 raise EngineError(UNSUPPORTED)
 
+    def _weigh(self, layer: int, _module: Any, _args: Any, output: torch.Tensor) -> torch.Tensor:
+        """Note the norm of each choice's weighted output, and add a token's up as usual."""
+        choices = output.unflatten(0, (-1, self.top_k))
+        self.calls[layer][-1] += (choices.float().norm(dim=-1).to(self.device),)
+        return choices.sum(1)
+
     def _count(self, prompts: list[NDArray[np.int32]]) -> Generator[int, None, Counts]:
         tokens = np.array([(len(prompt), 0) for prompt in prompts])
         for batch in self.greedy.batches(prompts):
             tokens[batch, 1] = self._generate([prompts[slot] for slot in batch], batch)
             yield int(tokens[batch, 0].sum())
-        return Counts(list(self.calls), self.top_k, tokens, *self.tally.take(0, len(prompts)))
+        counts, gates = self.tally.take(0, len(prompts))
+        saliency = self.norms.take(0, len(prompts))[1] if self.norms else None
+        return Counts(list(self.calls), self.top_k, tokens, counts, gates, saliency)
 
     def _generate(self, prompts: list[NDArray[np.int32]], slots: list[int]) -> list[int]:
         """Tally one batch, and return how many tokens each prompt decoded."""
@@ -71,13 +90,15 @@ class Engine:
         prefill = 2 * torch.tensor(slots, device=self.device)[:, None]
         bins = [torch.where(real, prefill, IGNORED), torch.where(live, prefill + 1, IGNORED).T]
         row_bins = torch.cat([part.flatten() for part in bins])
-        ids, gates = (
+        ids, gates, *norms = (
             torch.stack(
                 [torch.cat([call[part] for call in calls]) for calls in self.calls.values()]
             )
-            for part in (0, 1)
+            for part in range(3 if self.norms else 2)
         )
         self.tally.add(ids, gates, row_bins)
+        if self.norms:
+            self.norms.add(ids, norms[0], row_bins)
         for calls in self.calls.values():
             calls.clear()
         return live.sum(1).tolist()

@@ -2,32 +2,62 @@
 
 from pathlib import Path
 
-from inferhouse.tasks.engine.job import SHARD_PROMPTS, Job
-from inferhouse.tasks.jobs import default_engine, new_job, pin_model
-from inferhouse.tasks.routing.params import RoutingParams
+import numpy as np
+
+from inferhouse.tasks.engine.job import PROMPTS, SHARD_PROMPTS, Job, output_path, unfinished
+from inferhouse.tasks.jobs import default_engine, new_job, pin_model, token_limit
+from inferhouse.tasks.models import Model
+from inferhouse.tasks.progress import say, status
+from inferhouse.tasks.routing.mix.build import Mixer
+from inferhouse.tasks.routing.mix.recipe import Recipe
+from inferhouse.tasks.routing.params import MixParams, RoutingParams
 from inferhouse.tasks.shards import write_prompts
+from inferhouse.warehouse import text
 from inferhouse.warehouse.errors import InferhouseError
-from inferhouse.warehouse.readers.files import digest
+from inferhouse.warehouse.experts import stability
+from inferhouse.warehouse.readers.files import digest, json_lines
 
 BUILT_IN_CORPUS = Path(__file__).with_name("corpus.jsonl")
+FEWEST_FOR_A_CATEGORY = 5
+"""Prompts, on average, below which resampling understates the error."""
 
 
 def describe(params: RoutingParams) -> Job:
-    return new_job("routing", params, params.model, params.engine or default_engine())
+    engine = params.engine or ("torch" if params.saliency else default_engine())
+    return new_job("routing", params, params.model, engine)
+
+
+def write_mix(params: MixParams, model: Model, limit: int, out: Path) -> list[str]:
+    """Show its shares, and return its warnings."""
+    recipe = Recipe.load(params.recipe) if params.recipe else Recipe()
+    recipe.sources += params.source
+    recipe.domain += params.domain
+    with status("Building the mix"):
+        shares, warnings = Mixer(
+            recipe, model.tokenizer, min(limit, params.max_prompt_tokens)
+        ).write(out)
+    say(text.table(shares))
+    return warnings
 
 
 def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:
     """Tokenise the corpus into shards, and describe them in `job`."""
-    corpus = params.corpus or BUILT_IN_CORPUS
-    job.provenance["input_digest"] = digest(corpus)
     model = pin_model(job)
     if not model.experts:
         raise InferhouseError(
             f"{params.model} is a dense model: its config.json names no experts, so there is no "
             "routing to count. Choose a mixture-of-experts model."
         )
-    size = params.shard_size or (SHARD_PROMPTS if job.engine == "vllm" else 16)
+    corpus = params.corpus or BUILT_IN_CORPUS
+    if params.mixes:
+        corpus, limit = folder / "corpus.jsonl", token_limit(job, model, params.max_new_tokens)
+        job.provenance["warnings"] = write_mix(params, model, limit, corpus)
+    job.provenance["input_digest"] = digest(corpus)
+    size = params.shard_size or (
+        SHARD_PROMPTS if job.engine == "vllm" and not params.tolerance else 16
+    )
     job.settings = {"experts": model.experts, "shard_size": size}
+    job.settings |= {"saliency": params.saliency, "tolerance": params.tolerance}
     write_prompts(
         corpus,
         model,
@@ -36,4 +66,23 @@ def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:
         most_tokens=params.max_prompt_tokens,
         new_tokens=params.max_new_tokens,
         shard_prompts=size,
+        evenly=bool(params.tolerance),
     )
+
+
+def has_enough(job: Job, folder: Path) -> bool:
+    """Whether the shards so far are within the tolerance. If so, they become the whole job."""
+    if not (done := min(unfinished(job, folder, ""), default=job.shards)):
+        return False
+    shards = [dict(np.load(output_path(folder, shard))) for shard in range(done)]
+    counts = np.concat([shard["prompt_counts"].sum(1) for shard in shards])
+    categories = [prompt["category"] for _, prompt in json_lines(folder / PROMPTS)]
+    if len(counts) < FEWEST_FOR_A_CATEGORY * max(4, len(set(categories))):
+        return False
+    error = stability.resample(counts, categories[: len(counts)], int(shards[0]["top_k"]))["error"]
+    # The error is against the whole corpus, of which the sample is a part.
+    if error * (1 - len(counts) / len(categories)) ** 0.5 > job.settings["tolerance"]:
+        return False
+    job.shards = done
+    job.save(folder)
+    return True

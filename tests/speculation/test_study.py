@@ -118,11 +118,11 @@ def test_a_sweep_times_each_k_and_ends_in_a_plan(study, sql, command):
 
 @pytest.mark.slow
 def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_model, vllm_python):
-    """On two data-parallel ranks of an MoE model, through the command that `overlay` prints."""
+    """On two data-parallel ranks, through the command that `overlay` prints."""
     port, policy = free_port(), jsonl([POLICY], "policy.json")
     script = command("overlay", tmp_path / "overlay").out.strip()
     script = script.replace(
-        "vllm serve MODEL", f"exec {vllm_python.with_name('vllm')} serve {tiny_model('mixtral')}"
+        "vllm serve MODEL", f"exec {vllm_python.with_name('vllm')} serve {tiny_model('llama')}"
     )
     script += f" --port {port} --dtype float32 --enforce-eager --block-size 32"
     script += " --kv-cache-memory-bytes 67108864 --data-parallel-size 2 --max-num-seqs 4"
@@ -152,4 +152,4 @@ def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_m
     }
     report = command("report", "latest", "--format=json").json
     assert [row["diverged"] for row in report["ranks"] if row["compared"]] == [0, 0]
-    assert [row["imbalance"] > 1 for row in report["data_parallel"]] == [True, True]
+    assert [row["load"] for row in report["data_parallel"]] == [1, 1]

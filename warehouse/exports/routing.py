@@ -1,5 +1,6 @@
 """Exports of routing runs."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -25,4 +26,16 @@ def npz(
         )
 
 
-FORMATS = {"npz": npz}
+def sglang(
+    db: Snapshot, run: Run, out: Path, category: str | None = None, phase: str | None = None
+) -> None:
+    """For --init-expert-location: `logical_count` with a zero row for each dense layer."""
+    rows = {it["layer"]: it["tokens"] for it in measure(db, run, category, phase)["load"]}
+    dense = [0] * len(rows[max(rows)])
+    with whole(out) as draft:
+        draft.write_text(
+            json.dumps({"logical_count": [rows.get(n, dense) for n in range(max(rows) + 1)]})
+        )
+
+
+FORMATS = {"npz": npz, "sglang": sglang}

@@ -31,15 +31,20 @@ def recognises(path: Path) -> bool:
 
 
 def sources(path: Path) -> list[Source]:
-    counts, layer_ids, total_tokens = _read_folder(path) if path.is_dir() else _read_npz(path)
-    if len(set(layer_ids)) < len(layer_ids) or layer_ids.max() >= 2**31:
+    return [source_of(path, *(_read_folder(path) if path.is_dir() else _read_npz(path)))]
+
+
+def source_of(
+    path: Path, counts: Integers, layer_ids: Integers, total_tokens: int | None
+) -> Source:
+    if len(set(layer_ids)) < len(layer_ids) or layer_ids.max(initial=0) >= 2**31:
         raise InputError(path, f"layer ids must be distinct indexes, and are {layer_ids.tolist()}.")
     if not counts.any():
         raise InputError(path, "every count is zero.")
     order = np.argsort(layer_ids)
     counts, layer_ids = counts[order], layer_ids[order]
     digest = hashlib.sha256(f"{layer_ids.tolist()} {total_tokens}".encode() + counts.tobytes())
-    return [Source(digest.hexdigest(), partial(_land, counts, layer_ids, total_tokens))]
+    return Source(digest.hexdigest(), partial(_land, counts, layer_ids, total_tokens))
 
 
 def _land(counts: Integers, layer_ids: Integers, total_tokens: int | None, stage: Stage) -> Run:
@@ -77,7 +82,7 @@ def _read_npz(path: Path) -> tuple[Integers, Integers, int | None]:
                 raise InputError(path, f"no array named {missing[0]}; it has {list(members)}.")
             _check_size(path, sum(members[key].file_size for key in KEYS if key in members))
             arrays = {
-                key: _whole(np.lib.format.read_array(archive.open(members[key])), f"{path}, {key}")
+                key: whole(np.lib.format.read_array(archive.open(members[key])), f"{path}, {key}")
                 for key in KEYS
                 if key in members
             }
@@ -102,7 +107,7 @@ def _read_folder(folder: Path) -> tuple[Integers, Integers, None]:
     for path in files:
         try:
             with path.open("rb") as file:
-                layers.append(_whole(np.lib.format.read_array(file), path).squeeze())
+                layers.append(whole(np.lib.format.read_array(file), path).squeeze())
         except DAMAGE as error:
             raise InputError(path, f"not a readable .npy of numbers ({error}).") from error
         if layers[-1].shape != (layers[0].size,):
@@ -121,7 +126,7 @@ def _check_size(path: Path, size: int) -> None:
         raise InputError(path, f"its counts take over the limit of {MOST_BYTES // 2**20} MiB.")
 
 
-def _whole(array: NDArray[Any], place: object) -> Integers:
+def whole(array: NDArray[Any], place: object) -> Integers:
     if array.dtype.kind not in "iuf":
         raise InputError(place, f"holds {array.dtype}, not numbers.")
     if (bad := ~((array >= 0) & (array < np.float64(2**53)) & (array == np.floor(array)))).any():

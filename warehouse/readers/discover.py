@@ -17,6 +17,7 @@ from inferhouse.warehouse.readers import (
     guidellm,
     job,
     responses,
+    sglang,
     traces,
     vllm_bench,
 )
@@ -24,8 +25,9 @@ from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
-READERS = (job, counts, frontier, events, guidellm, vllm_bench, aiperf, responses, traces)
+READERS = (job, counts, sglang, frontier, events, guidellm, vllm_bench, aiperf, responses, traces)
 KNOWN = (
+    "SGLang recordings, "
     "finished job folders, expert counts (.npz, or a folder of layer_<id>.npy), Frontier runs, "
     "P0 event logs, vLLM responses with speculation metrics, "
     "results of `vllm bench serve`, AIPerf and GuideLLM, and Mooncake and Bailian traces"

@@ -1,5 +1,6 @@
 """The outputs of a routing job, read one shard at a time."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,28 @@ from numpy.typing import NDArray
 from inferhouse.tasks.engine.job import PROMPTS, Job, Result, output_path
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
+from inferhouse.warehouse.experts import stability
 from inferhouse.warehouse.readers.files import json_lines
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.tables import routing as tables
 from inferhouse.warehouse.tables.routing import PHASES
 
+POOLS = 64
+
 
 def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
     """Write the run's tables, and return its warnings."""
     prompts = [prompt for _, prompt in json_lines(folder / PROMPTS)]
-    stage.write_chunks(tables.PROMPT_EXPERT_COUNTS, _cells(folder, job, prompts))
+    offered, prompts = len(prompts), prompts[: job.shards * job.settings["shard_size"]]
+    pools: dict[tuple[str, int], Any] = defaultdict(int)
+    stage.write_chunks(tables.PROMPT_EXPERT_COUNTS, _cells(folder, job, prompts, pools))
     stage.write(tables.ROUTING_PROMPTS, pa.Table.from_pylist(prompts))
     with np.load(output_path(folder, 0)) as first:
         shape = {"layers": first["layer_ids"].tolist(), "experts": first["counts"].shape[1]}
         top_k = int(first["top_k"])
+    categories = [category for category, _ in pools]
+    if rows := stability.settling(np.stack(list(pools.values())), categories, top_k):
+        stage.write_rows(tables.ROUTING_SETTLING, rows)
     stage.write(
         tables.ROUTING_TRAFFIC,
         f"""
@@ -43,12 +52,14 @@ def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
         f"""
         WITH used AS (
             SELECT category, phase, layer, expert,
-                sum(tokens) AS tokens, sum(gate_weight) AS gate_weight
+                sum(tokens) AS tokens, sum(gate_weight) AS gate_weight,
+                sum(saliency) AS saliency
             FROM prompt_expert_counts
             GROUP BY ALL
         )
         SELECT category, phase, layer, expert,
-            coalesce(used.tokens, 0) AS tokens, coalesce(gate_weight, 0) AS gate_weight
+            coalesce(used.tokens, 0) AS tokens, coalesce(gate_weight, 0) AS gate_weight,
+            coalesce(saliency, {0 if job.settings.get("saliency") else "NULL"}) AS saliency
         FROM routing_traffic
         CROSS JOIN unnest({shape["layers"]}) AS layers(layer)
         CROSS JOIN range({shape["experts"]}) AS experts(expert)
@@ -56,7 +67,8 @@ def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
         ORDER BY category, phase DESC, layer, expert
         """,
     )
-    return cut_warnings(prompts)
+    stopped = [f"It stopped after {len(prompts):,} of {offered:,} prompts, within --tolerance."]
+    return cut_warnings(prompts) + (stopped if len(prompts) < offered else [])
 
 
 def cut_warnings(prompts: list[Row]) -> list[str]:
@@ -68,8 +80,13 @@ def cut_warnings(prompts: list[Row]) -> list[str]:
     ]
 
 
-def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
-    """The non-zero counts of a few prompts at a time. Fills in their decoded tokens."""
+def _cells(
+    folder: Path, job: Job, prompts: list[Row], pools: dict[tuple[str, int], Any]
+) -> Iterator[pa.Table]:
+    """The non-zero counts of a few prompts at a time. Fills in their decoded tokens, and adds
+    their counts to `pools`: a bounded number of groups of prompts, for resampling.
+    """
+    seen: Counter[str] = Counter()
     categories = pa.array([prompt["category"] for prompt in prompts]).dictionary_encode()
     for shard in range(job.shards):
         first = shard * job.settings["shard_size"]
@@ -77,6 +94,10 @@ def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
         arrays = _checked(output_path(folder, shard), members)
         for member, decoded in zip(members, arrays["prompt_tokens"][:, 1].tolist(), strict=True):
             member["decode_tokens"] = decoded
+        for member, counts in zip(members, arrays["prompt_counts"], strict=True):
+            seen[category := member["category"]] += 1
+            pools[category, seen[category] % POOLS] += counts.sum(0, np.int64)
+        extras = {"saliency": arrays["prompt_saliency"]} if "prompt_saliency" in arrays else {}
         for start in range(0, len(members), 16):
             some = slice(start, start + 16)
             cells = prompt, phase, layer, expert = np.nonzero(arrays["prompt_counts"][some])
@@ -89,6 +110,7 @@ def _cells(folder: Path, job: Job, prompts: list[Row]) -> Iterator[pa.Table]:
                     "expert": expert,
                     "tokens": arrays["prompt_counts"][some][cells],
                     "gate_weight": arrays["prompt_gate_weights"][some][cells],
+                    **{name: values[some][cells] for name, values in extras.items()},
                 }
             )
 

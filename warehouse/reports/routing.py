@@ -6,12 +6,43 @@ from collections.abc import Iterator, Sequence
 from inferhouse.warehouse import text
 from inferhouse.warehouse.duck import Row, literal
 from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.reports import tables
+from inferhouse.warehouse.reports.tables import Section
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.tables.runs import Run
 
 SLICE = "category IS NOT DISTINCT FROM $category AND phase IS NOT DISTINCT FROM $phase"
 USUAL_TOP_K = (16, 32, 64)
 SHADES, SHADE_LIMITS = "·░▒▓█", (0.1, 0.5, 1.5, 3)
+SECTIONS = {
+    "shares": Section(
+        "The mix",
+        "Each category's share of the prompts, and of their tokens.",
+        """
+        SELECT category, prompts, prompts / sum(prompts) OVER () AS prompt_share,
+            tokens, tokens / sum(tokens) OVER () AS token_share
+        FROM routing_traffic WHERE {run} AND phase = 'prefill' ORDER BY tokens DESC
+        """,
+    ),
+    "settling": Section(
+        "Is it enough?",
+        "Top-k mass as tokens grow. 95% of resamples of the prompts stay within the error, and "
+        "keep that share of the hot set on average.",
+        "SELECT * EXCLUDE run_id FROM routing_settling WHERE {run} ORDER BY tokens",
+    ),
+    "hot_overlap": Section(
+        "Hot sets",
+        "How much of the busiest quarter of experts two slices share. Chance gives 25%.",
+        """
+        SELECT coalesce(category, phase) AS slice, coalesce(other_category, other_phase) AS other,
+            overlap_share
+        FROM expert_hot_overlap
+        WHERE {run} AND other_{run} AND slice < other
+            AND (coalesce(phase, other_phase) IS NULL OR coalesce(category, other_category) IS NULL)
+        ORDER BY ALL
+        """,
+    ),
+}
 
 
 def measure(
@@ -55,6 +86,7 @@ def measure(
             "AND state <> 'active' GROUP BY ALL ORDER BY layer, state",
         ),
         "traffic": traffic,
+        **tables.fill(SECTIONS, db, run),
         "slices": db.rows(slices_query(run, shown[0])),
     }
 
@@ -108,6 +140,8 @@ def sections(data: Row) -> Iterator[str]:
         yield "## By category and phase"
         yield f"Mass is that of the top {data['top_k_mass'][0]['top_k']}."
         yield text.table(data["slices"])
+
+    yield from tables.render(SECTIONS, data)
 
     yield "## Load by layer and expert"
     limits = zip(SHADES[:-1], SHADE_LIMITS, strict=True)

@@ -12,6 +12,7 @@ COUNTS = SLICE | {
     "expert": ("INTEGER", "The routed expert's index in its layer."),
     "tokens": ("BIGINT", "Tokens that the expert received."),
     "gate_weight": ("DOUBLE", "Sum of the weights that the expert's output was multiplied by."),
+    "saliency": ("DOUBLE", "Sum of gate weight times output norm; NULL without --saliency."),
 }
 
 EXPERT_COUNTS = Table(
@@ -48,4 +49,16 @@ ROUTING_TRAFFIC = Table(
     indexed=True,
 )
 
-TABLES = [EXPERT_COUNTS, PROMPT_EXPERT_COUNTS, ROUTING_PROMPTS, ROUTING_TRAFFIC]
+ROUTING_SETTLING = Table(
+    "routing_settling",
+    "One row for each run and growing share of its prompts: how stable the answer is by then.",
+    {
+        "tokens": ("BIGINT", "Tokens in the prompts so far, taken evenly from the categories."),
+        "top_k": ("INTEGER", "The k of the mass and the hot set: the experts picked for a token."),
+        "mean_mass": ("DOUBLE", "Top-k mass on those prompts, averaged over layers."),
+        "error": ("DOUBLE", "How far 95% of resamples of those prompts stay from it."),
+        "hot_set_share": ("DOUBLE", "The share of each layer's top k that a resample keeps."),
+    },
+)
+
+TABLES = [ROUTING_SETTLING, EXPERT_COUNTS, PROMPT_EXPERT_COUNTS, ROUTING_PROMPTS, ROUTING_TRAFFIC]

@@ -1,0 +1,1 @@
+"""A calibration mix, built from the user's own files."""

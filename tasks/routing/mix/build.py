@@ -1,0 +1,140 @@
+"""Build a mix from its recipe."""
+
+import json
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import count, cycle, islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from inferhouse.tasks.prompts import Entry
+from inferhouse.tasks.routing.mix import agent, files
+from inferhouse.tasks.routing.mix.recipe import PROMPTS, Category, Recipe
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InferhouseError, InputError
+from inferhouse.warehouse.readers.files import json_lines
+
+ASKS = tomllib.loads(Path(__file__).with_name("asks.toml").read_text("utf-8"))
+POOL_FILES = 2000
+LACKS = {
+    "shell": "scripts, Dockerfiles or CI jobs",
+    "domain_text": "text from --domain",
+    "domain_question": "domain_questions in the recipe",
+    "general": "general_questions in the recipe",
+}
+
+
+class Mixer:
+    def __init__(self, recipe: Recipe, tokenizer: Any, limit: int) -> None:
+        self.recipe, self.tokenizer, self.limit = recipe, tokenizer, limit
+        found = [file for source in recipe.sources for file in files.find(source)]
+        self._rng("files").shuffle(found)
+        self.pools = {
+            kind: list(islice((it for it in found if it.kind == kind and it.text), POOL_FILES))
+            for kind in files.KINDS
+        }
+
+    def write(self, path: Path) -> tuple[list[Row], list[str]]:
+        """Returns each category's prompts and tokens, and warnings for those that fell short."""
+        shares, warnings = [], []
+        with path.open("w", encoding="utf-8") as out:
+            for category, wanted in (PROMPTS | self.recipe.prompts).items():
+                limit = min(self.limit, self.recipe.tokens.get(category, self.limit))
+                rows = list(islice(self._prompts(category, limit), wanted))
+                for row in rows:
+                    print(json.dumps({"category": category, **row}, ensure_ascii=False), file=out)
+                tokens = sum(min(self.limit, self._length(row)) for row in rows)
+                shares.append(
+                    {"category": category, "wanted": wanted, "prompts": len(rows), "tokens": tokens}
+                )
+                if len(rows) < wanted:
+                    lack = LACKS.get(category, "source files")
+                    if category == "agent" and not self.tokenizer.chat_template:
+                        lack = "a chat template"
+                    warnings.append(
+                        f"{category} has {len(rows)} of its {wanted} prompts, for lack of {lack}."
+                    )
+        for key, name in (("prompts", "prompt_share"), ("tokens", "token_share")):
+            total = sum(row[key] for row in shares)
+            if not total:
+                raise InferhouseError("The recipe and its sources give no prompts.")
+            shares = [row | {name: row[key] / total} for row in shares]
+        return shares, warnings
+
+    def _prompts(self, category: Category, limit: int) -> Iterator[Row]:
+        match category:
+            case "code" | "shell":
+                return self._joined(
+                    (f"# {it.name}\n{it.text}" for it in self.pools[category]), limit
+                )
+            case "domain_text":
+                return self._joined(self._domain_texts(), limit)
+            case "agent":
+                if not (
+                    self.tokenizer.chat_template and (self.pools["code"] or self.pools["shell"])
+                ):
+                    return iter(())
+                seeds = (f"{self.recipe.seed} agent {number}" for number in count())
+                return (
+                    self._fitted(partial(agent.conversation, self.pools, seed), limit)
+                    for seed in seeds
+                )
+            case "review":
+                pairs = zip(reversed(self.pools["code"]), cycle(ASKS["review"]))
+                return (self._fitted(partial(self._review, *pair), limit) for pair in pairs)
+            case "domain_question":
+                return map(self._asked, self.recipe.domain_questions or ASKS["domain"])
+            case "general":
+                return map(self._asked, self.recipe.general_questions or ASKS["general"])
+
+    def _joined(self, texts: Iterable[str], limit: int) -> Iterator[Row]:
+        """No text is used twice. What does not fit of the last one in a prompt is left out."""
+        room = limit - len(self.tokenizer("")["input_ids"]) - 1
+        parts, size = [], 0
+        for text in texts:
+            parts.append(text[: 20 * room])
+            size += len(self.tokenizer(parts[-1], add_special_tokens=False)["input_ids"])
+            if size >= room:
+                joined = "\n\n".join(parts)
+                spans = self.tokenizer(
+                    joined, add_special_tokens=False, return_offsets_mapping=True
+                )
+                yield {"text": joined[: spans["offset_mapping"][:room][-1][1]]}
+                parts, size = [], 0
+        if parts:
+            yield {"text": "\n\n".join(parts)}
+
+    def _fitted(self, make: Callable[[int], Row], limit: int) -> Row:
+        """Show fewer lines until the prompt fits. One that never does is cut by the run."""
+        lines = 160
+        while self._length(row := make(lines)) > limit and lines > 1:
+            lines = lines * 2 // 3
+        return row
+
+    def _review(self, file: files.File, ask: str, lines: int) -> Row:
+        code = "\n".join(file.text.splitlines()[: 3 * lines])
+        return self._asked(
+            f"{ask.format(name=file.name)}\n\n```{file.path.suffix[1:]}\n{code}\n```"
+        )
+
+    def _asked(self, text: str) -> Row:
+        return {"turns": [text]} if self.tokenizer.chat_template else {"text": text}
+
+    def _domain_texts(self) -> Iterator[str]:
+        texts = []
+        for path in self.recipe.domain:
+            for line, record in json_lines(path):
+                if not isinstance(text := record.get("text"), str):
+                    raise InputError(f"{path}, line {line}", "it has no text.")
+                texts.append(text)
+        self._rng("domain").shuffle(texts)
+        yield from filter(str.strip, texts)
+
+    def _length(self, row: Row) -> int:
+        text = Entry.model_validate(row).render(self.tokenizer)
+        return len(self.tokenizer(text, add_special_tokens="text" in row)["input_ids"])
+
+    def _rng(self, purpose: str) -> Random:
+        return Random(f"{self.recipe.seed} {purpose}")

@@ -1,0 +1,117 @@
+"""The fewest tokens of calibration data that exercise every expert."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inferhouse.tasks.engine.job import Job, whole
+from inferhouse.tasks.engine.prompts import read_prompts
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.snapshot import Snapshot
+
+Array = NDArray[Any]
+ROUNDS, RANDOM_ORDERS = 40, 21
+
+
+def cover(counts: Array, lengths: Array, needs: Array, spare: int = 0) -> list[int]:
+    """Prompts, few in total length, whose `counts` [prompts, experts] reach `needs` [experts] for
+    all but `spare` experts.
+
+    Each round is greedy and then drops what it can. An expert that came close to missing its need
+    weighs more in the next round, so that the scarce ones are served first.
+    """
+    weights, best = needs / counts.sum(0), list(range(len(counts)))
+    for _ in range(ROUNDS):
+        chosen: list[int] = []
+        lacking = needs.astype(np.float32)
+        while len(short := np.flatnonzero(lacking > 0)) > spare:
+            # The experts that are furthest off are the ones to give up on.
+            short = short[np.argsort(lacking[short] * weights[short])[: len(short) - spare]]
+            gains = (
+                np.minimum(counts[:, short], lacking[short]) @ (weights / needs)[short] / lengths
+            )
+            gains[chosen] = -1
+            chosen.append(int(gains.argmax()))
+            lacking -= counts[chosen[-1]]
+        for prompt in sorted(chosen, key=lambda prompt: -lengths[prompt]):
+            if np.count_nonzero(lacking + counts[prompt] > 0) <= spare:
+                chosen.remove(prompt)
+                lacking += counts[prompt]
+        best = min(best, chosen, key=lambda prompts: lengths[prompts].sum())
+        weights = weights * np.exp(0.5 * (lacking / needs).clip(-1, 0.5))
+        weights /= weights.max()
+    return best
+
+
+def by_chance(counts: Array, lengths: Array, needs: Array, spare: int) -> int:
+    """The tokens that a random order takes to do the same, as a median."""
+    rng, taken = np.random.default_rng(0), []
+    for _ in range(RANDOM_ORDERS):
+        lacking, tokens = needs.astype(np.float32), 0
+        for prompt in rng.permutation(len(counts)):
+            lacking -= counts[prompt]
+            tokens += lengths[prompt]
+            if np.count_nonzero(lacking > 0) <= spare:
+                break
+        taken.append(tokens)
+    return int(np.median(taken))
+
+
+def plan(db: Snapshot, tokens: int, share: float = 1) -> Row:
+    """An expert that the whole corpus gives fewer than `tokens` needs all that there are."""
+    prompts = db.rows(
+        "SELECT prompt_id, category, line, prefill_tokens FROM routing_prompts ORDER BY 1"
+    )
+    if not prompts:
+        raise InferhouseError("This run has only totals, so there are no prompts to choose among.")
+    [(layer_ids, experts)] = db.execute(
+        "SELECT list(DISTINCT layer ORDER BY layer), max(expert) + 1 FROM expert_counts"
+    ).fetchall()
+    counts = np.zeros((len(prompts), len(layer_ids), experts), np.float32)
+    db.define("prompt_expert_counts")
+    for batch in db.db.sql(
+        "SELECT prompt_id, layer, expert, tokens FROM prompt_expert_counts WHERE phase = 'prefill'"
+    ).to_arrow_reader():
+        prompt, layer, expert, amount = (column.to_numpy() for column in batch.columns)
+        counts[prompt, np.searchsorted(layer_ids, layer), expert] = amount
+    totals, lengths = counts.sum(0), np.array([it["prefill_tokens"] for it in prompts])
+    reachable = totals > 0
+    given = counts[:, reachable], lengths, np.minimum(tokens, totals[reachable])
+    spare = math.floor(round((1 - share) * reachable.sum(), 6))
+    chosen, baseline = sorted(cover(*given, spare)), by_chance(*given, spare)
+    size = int(lengths[chosen].sum())
+
+    def named(cells: Array) -> list[Row]:
+        return [{"layer": layer_ids[row], "expert": it} for row, it in np.argwhere(cells).tolist()]
+
+    return {
+        "headline": f"{len(chosen):,} of {len(prompts):,} prompts, with {size:,} tokens, bring "
+        f"{share:.0%} of the reachable experts to {tokens:,} tokens, or to all that "
+        "the corpus has for "
+        f"them. A random order takes {baseline:,} tokens, {baseline / size:.2f}x as many.",
+        "score": {
+            "tokens": size,
+            "random_order_tokens": baseline,
+            "corpus_tokens": int(lengths.sum()),
+            "experts_that_no_prompt_reaches": int((~reachable).sum()),
+            "experts_that_the_corpus_leaves_short": int((reachable & (totals < tokens)).sum()),
+        },
+        "note": "Routing is known for the very prompts that are chosen, so nothing is held out.",
+        "unreachable": named(~reachable),
+        "short": named(reachable & (totals < tokens)),
+        "rows": [prompts[prompt] for prompt in chosen],
+    }
+
+
+def write(plan: Row, raw: Path, out: Path) -> None:
+    """The chosen prompts as a corpus of token ids, from the run's `raw` job folder."""
+    size = Job.load(raw).settings["shard_size"]
+    with whole(out) as draft, draft.open("w") as file:
+        for row in plan["rows"]:
+            ids = read_prompts(raw, row["prompt_id"] // size)[row["prompt_id"] % size]
+            print(json.dumps({"category": row["category"], "token_ids": ids.tolist()}), file=file)

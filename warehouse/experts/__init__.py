@@ -1,0 +1,1 @@
+"""Statistics of expert counts that SQL cannot give."""
