@@ -1,14 +1,22 @@
 """The dashboard's entry script."""
 
+import duckdb
 import streamlit as st
 
-PAGES = {
-    "routing": "Experts",
-    "speculation": "Speculation",
-    "judge": "Judge",
-    "cache": "Prefix cache",
-}
+from inferhouse.dashboard.layout import STUDIES
+from inferhouse.warehouse import text
+from inferhouse.warehouse.errors import InferhouseError
+
+PAGES = {"overview": "Overview", **STUDIES, "sql": "SQL"}
 
 st.set_page_config(page_title="inferhouse", layout="wide")
 pages = [st.Page(f"screens/{name}.py", title=title) for name, title in PAGES.items()]
-st.navigation(pages, position="top").run()
+try:
+    st.navigation(pages, position="top").run()
+except InferhouseError as error:
+    st.error(text.markdown(str(error)))
+except duckdb.Error as error:
+    damaged = f"Run {st.query_params['run']}" if "run" in st.query_params else "A run"
+    st.error(
+        text.markdown(f"{damaged} is damaged. Delete it, or import it with --replace. {error}")
+    )

@@ -31,6 +31,20 @@ def index_axis(values: Any) -> alt.Axis:
     return alt.Axis(values=ordered[:: -(-len(ordered) // 16)], labelAngle=0)
 
 
+def grid(rows: DataFrame, colour: alt.Color, detail: str) -> Any:
+    """Layers by experts, legible up to 75 by 256."""
+    return (
+        base(rows, min(720, 80 + 14 * rows.layer.nunique()))
+        .mark_rect()
+        .encode(
+            alt.X("expert:O", title="Expert", axis=index_axis(rows.expert)),
+            alt.Y("layer:O", title="Layer", axis=index_axis(rows.layer)),
+            colour,
+            tooltip=tips("layer", "expert", detail),
+        )
+    )
+
+
 def tips(*plain: str, **formats: str) -> list[alt.Tooltip]:
     return [
         *(alt.Tooltip(field, title=field.replace("_", " ")) for field in plain),

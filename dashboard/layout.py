@@ -2,27 +2,35 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
 from textwrap import dedent
 from typing import Any
 
 import streamlit as st
 from pandas import DataFrame
 
-from inferhouse.warehouse import dump, reports, text
+from inferhouse.dashboard.data import Reader, warehouse
+from inferhouse.warehouse import checks, dump, reports, text
 from inferhouse.warehouse.duck import Row, literal
 from inferhouse.warehouse.reports.tables import Section
-from inferhouse.warehouse.snapshot import Snapshot
-from inferhouse.warehouse.store import Warehouse
-from inferhouse.warehouse.tables.runs import Run
+
+STUDIES = {
+    "routing": "Experts",
+    "speculation": "Speculation",
+    "judge": "Judge",
+    "cache": "Prefix cache",
+}
 
 
-@dataclass
-class Shown:
-    """The run on the page."""
+class Shown(Reader):
+    """The run on the page, and the one that it is compared with."""
 
-    run: Run
-    db: Snapshot
+    def __init__(self, run_id: str, other_id: str | None) -> None:
+        super().__init__(run_id)
+        self.run, self.other_id = self.remember(lambda: self.db.find(run_id), "run"), other_id
+
+    def measure(self, **options: Any) -> Row:
+        measure = reports.study(self.run.study).measure
+        return dict(self.remember(lambda: measure(self.db, self.run, **options), "report", options))
 
     @property
     def only(self) -> str:
@@ -37,6 +45,22 @@ class Shown:
             st.columns(len(figures)), figures.items(), strict=True
         ):
             column.metric(label, value, help=meaning, border=True)
+        if self.other_id:
+            self.comparison(self.other_id)
+
+    def comparison(self, other_id: str) -> None:
+        def compare() -> Row:
+            return checks.compare(warehouse(), Reader(other_id).db.find(other_id), self.run)
+
+        found = self.remember(compare, "compare", other_id)
+        st.subheader(f"Against {other_id}", anchor=False)
+        for column, key in zip(st.columns(2, gap="large"), ("results", "settings"), strict=True):
+            rows = DataFrame(found[key]).rename(columns={"before": other_id, "after": "this run"})
+            with column:
+                st.caption("Figures" if key == "results" else "Settings that differ")
+                table(rows if key == "results" else rows.map(text.figure))
+        if found["agreement"]:
+            table(DataFrame(found["agreement"]))
 
     def panel(
         self, title: str, meaning: str, query: str, chart: Callable[[DataFrame], Any] | None = None
@@ -44,7 +68,7 @@ class Shown:
         """A chart, or else a table, with the query behind it and its rows to download."""
         st.subheader(title, anchor=False)
         st.caption(meaning)
-        rows = self.db.execute(query).df()
+        rows = self.frame(query)
         if rows.empty:
             st.info("None in this run.")
             return
@@ -55,7 +79,9 @@ class Shown:
         with st.expander("SQL and rows", type="compact"):
             st.code(dedent(query).strip(), "sql")
             name = f"{self.run.run_id}-{title.lower().replace(' ', '-')}.csv"
-            st.download_button("Download CSV", lambda: self.csv(query), name, key=title)
+            st.download_button(
+                "Download CSV", lambda: self.csv(query), name, key=title, on_click="ignore"
+            )
 
     def section(self, sections: dict[str, Section], data: Row, key: str, chart: Any = None) -> Any:
         """A report's section as a panel for `side_by_side`, or false if it has no rows."""
@@ -70,7 +96,8 @@ class Shown:
                     self.panel(*panel)
 
     def csv(self, query: str) -> str:
-        dump.to_csv(self.db.db.cursor().sql(query), out := io.StringIO())
+        (db := warehouse().snapshot(self.run.run_id)).define(query)
+        dump.to_csv(db.db.sql(query), out := io.StringIO())
         return out.getvalue()
 
     def provenance(self) -> None:
@@ -78,46 +105,53 @@ class Shown:
             st.markdown(text.facts(reports.provenance(self.run)))
 
 
-def table(rows: DataFrame) -> None:
+def table(rows: DataFrame, special: dict[str, Any] | None = None) -> None:
     def column(name: str) -> Any:
         label = name.replace("_", " ")
         if text.PERCENT.search(name):
-            return st.column_config.NumberColumn(label, format="percent")
+            return st.column_config.NumberColumn(label, format="percent", step=0.001)
+        if name.endswith("abs_dp"):
+            return st.column_config.NumberColumn(label, format="%.2e")
         if rows[name].dtype.kind in "fi" and not text.UNGROUPED.search(name):
             return st.column_config.NumberColumn(label, format="localized")
         return label
 
     config = {name: column(name) for name in rows.columns}
-    st.dataframe(rows, hide_index=True, column_config=config, placeholder="n/a")
+    st.dataframe(rows, hide_index=True, column_config=config | (special or {}), placeholder="n/a")
 
 
-def choose_run(study: str, first_command: str, place: Any) -> Shown:
-    """Stops the page where there is nothing to show."""
-    warehouse = Warehouse()
-    runs = warehouse.snapshot().rows(
-        "SELECT run_id, name, model, status, started_at FROM runs WHERE study = $study "
-        "ORDER BY status <> 'completed', landed_at DESC",
+def choose_run(study: str, first_command: str) -> Shown:
+    """The page's title and run. It stops the page where there is nothing to show."""
+    st.title(STUDIES[study], anchor=False)
+    runs = Reader().frame(
+        """
+        SELECT run_id,
+            concat_ws(' · ', name, run_id, parse_filename(model), nullif(status, 'completed'))
+                AS label
+        FROM runs WHERE study = $study ORDER BY status <> 'completed', landed_at DESC
+        """,
         study=study,
     )
-    if not runs:
+    if runs.empty:
         st.info(f"There are no {study} runs in this warehouse yet. Make one with either of these:")
         st.code(f"inferhouse demo\n{first_command}", "bash")
         st.stop()
-    labels = {
-        run["run_id"]: " · ".join(
-            filter(None, [run["name"], run["run_id"], (run["model"] or "").split("/")[-1]])
-        )
-        + ("" if run["status"] == "completed" else f" ({run['status']})")
-        for run in runs
-    }
-    # Streamlit's own binding would put the label in the URL, and labels change.
-    if st.session_state.get(study) not in labels and st.query_params.get("run") in labels:
-        st.session_state[study] = st.query_params["run"]
-    run_id = st.query_params["run"] = place.selectbox(
-        "Run", labels, format_func=labels.get, key=study
-    )
-    db = warehouse.snapshot(run_id)
-    shown = Shown(db.find(run_id), db)
+    labels = dict(zip(runs.run_id.tolist(), runs.label.tolist(), strict=True))
+
+    def pick(place: Any, title: str, parameter: str, index: int | None) -> Any:
+        """Streamlit's own binding would put the label in the URL, and labels change."""
+        key = f"{study} {parameter}"
+        if key not in st.session_state and st.query_params.get(parameter) in labels:
+            st.session_state[key] = st.query_params[parameter]
+        chosen = place.selectbox(title, labels, index, labels.get, key, placeholder="Nothing")
+        if chosen:
+            st.query_params[parameter] = chosen
+        else:
+            st.query_params.pop(parameter, None)
+        return chosen
+
+    left, right = st.columns(2)
+    shown = Shown(pick(left, "Run", "run", 0), pick(right, "Compare with", "against", None))
     if shown.run.status != "completed":
         st.error(text.markdown(f"This run is {shown.run.status}. {shown.run.error}"))
         shown.provenance()

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from httpx import HTTPError
 from prefect.artifacts import (
@@ -27,7 +28,8 @@ LONGEST_ARTIFACT = 200_000
 
 @contextmanager
 def progress() -> Iterator[Callable[[float], None]]:
-    artifact, updated = create_progress_artifact(0, description="Engine work"), time.monotonic()
+    artifact: Any = create_progress_artifact(0, description="Engine work")
+    updated = time.monotonic()
 
     def tell(share: float) -> None:
         nonlocal updated

@@ -1,5 +1,6 @@
 """Spread a job's shards over a Ray cluster."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from inferhouse.tasks.params import ShardedParams
 from inferhouse.tasks.progress import status
 from inferhouse.warehouse.errors import InferhouseError
 
-share_work = task(running.share_work, cache_policy=NO_CACHE, persist_result=False)
+share_work = task(cache_policy=NO_CACHE, persist_result=False)(running.share_work)
 
 
 def over_ray(job: Job, folder: Path, params: ShardedParams) -> None:
@@ -25,8 +26,8 @@ def over_ray(job: Job, folder: Path, params: ShardedParams) -> None:
     except ImportError as error:
         raise InferhouseError("--ray needs inferhouse's ray extra: install '.[ray]'.") from error
 
-    quiet = {"log_to_driver": False, "logging_level": "ERROR", "address": params.ray}
-    with status("Running on Ray"), ray.init(**quiet), RayTaskRunner() as runner:
+    cluster = ray.init(params.ray, log_to_driver=False, logging_level=logging.ERROR)
+    with status("Running on Ray"), cluster, RayTaskRunner() as runner:
         gpus = params.gpu_count() if ray.cluster_resources().get("GPU") else 0
         deadline = running.deadline_of(params)
         for part in running.pending(job, folder):

@@ -2,6 +2,7 @@ import functools
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -34,6 +35,22 @@ def _own_warehouse(tmp_path, monkeypatch):
 @pytest.fixture
 def warehouse():
     return Warehouse()
+
+
+@pytest.fixture(scope="session")
+def _demo(tmp_path_factory):
+    root = tmp_path_factory.mktemp("demo")
+    done = subprocess.run([COMMAND, "demo", "--warehouse", root], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return root, done
+
+
+@pytest.fixture
+def demo(_demo, _own_warehouse):
+    """The finished `inferhouse demo`, whose runs this test's warehouse starts with."""
+    root, done = _demo
+    shutil.copytree(root, os.environ["INFERHOUSE_WAREHOUSE"])
+    return done
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """The dashboard in a real browser."""
 
+import json
 import os
 import shutil
 
@@ -83,3 +84,68 @@ def test_cache_page(page, command, jsonl):
     expect(page.get_by_role("heading", name="Capacity curve")).to_be_visible()
     choose(page, "Run", "served")
     expect(page.get_by_role("heading", name="Latency against cached share")).to_be_visible()
+
+
+def test_every_page_shows_the_demo(demo, page, command):
+    page.goto("/")
+    expect(page.get_by_test_id("stMetric")).to_have_count(4)
+    pages = "routing", "cache", "speculation", "judge"
+    for study, run_id in zip(pages, demo.stdout.split(), strict=True):
+        page.goto(f"/{study}?run={run_id}")
+        headline = command("report", run_id, "--format=json").json["headline"]
+        expect(page.get_by_text(headline)).to_be_visible()
+        expect(page.get_by_text("Provenance")).to_be_visible()
+
+    page.goto("/routing?plan=Pruning&prune=0.5")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download the plan").click()
+    plan = json.loads(download.value.path().read_text())
+    expect(page.get_by_text(plan["headline"])).to_be_visible()
+    assert "50%" in plan["headline"]
+
+
+def test_compare_search_and_download(page, command, counts_file):
+    page.goto("/")
+    expect(page.get_by_text("no runs yet")).to_be_visible()
+    first = command("import", counts_file([[9, 1, 1, 1]]), "--name", "before").out.strip()
+    command("import", counts_file([[3, 3, 3, 3]]), "--name", "after")
+    page.goto("/?search=befo")
+    expect(page.get_by_text("1 found.")).to_be_visible()
+
+    page.goto("/routing")
+    choose(page, "Compare with", "before")
+    expect(page.get_by_role("heading", name=f"Against {first}")).to_be_visible()
+    assert f"against={first}" in page.url
+    page.get_by_text("SQL and rows").first.click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").first.click()
+    assert len(download.value.path().read_text().splitlines()) == 5
+
+
+def test_sql_page(page, command, counts_file):
+    command("import", counts_file([[9, 1]]), "--name", "=1+1")
+    page.goto("/sql")
+
+    def ask(query):
+        page.get_by_role("textbox", name="Query").fill(query)
+        page.get_by_role("button", name="Run", exact=True).click()
+
+    ask("SELECT name FROM runs")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    assert download.value.path().read_text().split() == ["name", "'=1+1"]
+    ask("DROP VIEW runs")
+    expect(page.get_by_text("Only one SELECT can run here.")).to_be_visible()
+
+
+def test_a_damaged_run_is_named(page, command, counts_file, warehouse):
+    ids = [command("import", counts_file([[n, 1]])).out.strip() for n in (2, 3)]
+    (warehouse.layout.runs / ids[0] / "expert_counts.parquet").write_text("cut")
+    page.goto(f"/routing?run={ids[0]}")
+    expect(page.get_by_text(f"Run {ids[0]} is damaged")).to_be_visible()
+    (warehouse.layout.runs / ids[0] / "run.parquet").write_text("cut")
+    shutil.rmtree(warehouse.layout.index, ignore_errors=True)
+    command("import", counts_file([[4, 1]]))
+    page.goto("/")
+    expect(page.get_by_text(f"Run {ids[0]} is damaged")).to_be_visible()
+    expect(page.get_by_text("2 found.")).to_be_visible()

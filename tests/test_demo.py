@@ -1,12 +1,25 @@
+import json
+import subprocess
+
+import duckdb
 import pytest
+from uv import find_uv_bin
+
+from inferhouse.warehouse.reference import EXAMPLES
+from inferhouse.warehouse.store import Warehouse
+
+pytestmark = pytest.mark.slow
+OLD_CLIENT = """
+import json, sys, duckdb
+db = duckdb.connect(sys.argv[1], read_only=True)
+print(json.dumps([len(db.execute(query).fetchall()) for query in sys.argv[2:]]))
+"""
 
 
-@pytest.mark.slow
-def test_the_demo_runs_real_models(command, sql):
-    done = command("demo", installed=True)
-    assert "inferhouse dashboard" in done.err
+def test_the_demo_runs_real_models(demo, sql):
+    assert "inferhouse dashboard" in demo.stderr
     assert sql("SELECT list(run_id ORDER BY landed_at) AS ids FROM runs WHERE error IS NULL") == [
-        {"ids": done.out.split()}
+        {"ids": demo.stdout.split()}
     ]
     [shape] = sql(
         "SELECT layers, experts FROM expert_balance WHERE coalesce(category, phase) IS NULL"
@@ -16,3 +29,28 @@ def test_the_demo_runs_real_models(command, sql):
     entropy = "SELECT category, entropy_bits FROM expert_balance WHERE phase = 'prefill'"
     bits = {row["category"]: row["entropy_bits"] for row in sql(entropy)}
     assert bits["code"] < bits[None] - 0.1
+
+
+def test_the_examples_answer_alike_in_duckdb_1_5(demo, sql, warehouse, tmp_path):
+    queries = [*EXAMPLES.values(), f"FROM expert_coverage_of('{demo.stdout.split()[0]}')"]
+    counts = [len(sql(query)) for query in EXAMPLES.values()] + [32]
+    assert sum(map(bool, counts)) >= 12
+    uv = find_uv_bin(), "run", "-q", "--no-project", "--with=duckdb==1.5.*", "--with=pytz"
+    words = *uv, "--isolated", "python", "-c", OLD_CLIENT, warehouse.layout.catalog, *queries
+    assert json.loads(subprocess.check_output(words, cwd=tmp_path)) == counts
+
+
+def test_a_macro_gives_one_run_s_rows_of_its_view(demo, sql):
+    routing, cache, speculation, judge = demo.stdout.split()
+    sql("FROM runs")
+    views = {
+        "expert_load": routing,
+        "cache_summary": cache,
+        "spec_derived": speculation,
+        "judge_quality": judge,
+    }
+    with duckdb.connect(Warehouse().layout.catalog, read_only=True) as db:
+        for view, run_id in views.items():
+            own, whole = f"{view}_of('{run_id}')", f"{view} WHERE run_id = '{run_id}'"
+            sizes = [len(db.execute(f"FROM {it}").fetchall()) for it in (own, whole)]
+            assert sizes[0] == sizes[1] > 0

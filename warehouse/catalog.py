@@ -6,13 +6,14 @@ is out of date, and then in place, since analysts keep tables of their own in it
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 import duckdb
 
 from inferhouse.warehouse import duck, views
-from inferhouse.warehouse.duck import Connection
+from inferhouse.warehouse.duck import Connection, literal
 from inferhouse.warehouse.layout import Layout, pattern
 from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
@@ -49,40 +50,66 @@ def refresh(layout: Layout) -> None:
         with alone(layout) as db:
             if not db:
                 return
-            _define(db, queries)
+            try:
+                _define(db, queries, _macros(layout))
+            except duckdb.CatalogException as error:  # An analyst's table has a new view's name.
+                warnings.warn(f"{layout.catalog} keeps its old views: {error}", stacklevel=1)
+                return
     else:
         with layout.staging() as staged:
             with alone(Layout(staged)) as db:
                 assert db
-                _define(db, queries)
+                _define(db, queries, _macros(layout))
             with suppress(FileExistsError):
                 layout.catalog.hardlink_to(Layout(staged).catalog)
     stamp.write_text(digest)
 
 
 def _queries(layout: Layout) -> dict[str, str]:
-    def scan(table: Table) -> str:
-        return table.scan([f"{pattern(layout.runs)}/*/{table.name}.parquet"])
-
-    heads = f"{scan(RUN)} QUALIFY commits = max(commits) OVER (PARTITION BY run_id)"
-    # The heads are listed before the rows, so every part that they name is found.
-    tables = {
-        name: "SELECT stored.* EXCLUDE _part FROM (SELECT unnest(parts) AS _part FROM "
-        f"internal.heads) AS live JOIN ({scan(table)}) AS stored USING (_part)"
-        for name, table in TABLES.items()
-    }
+    heads, tables = _stored(layout, "'*'", "internal.heads")
     # A day's files and their merger exist side by side for a while.
     sampled = SERVER_SAMPLES.scan([f"{pattern(layout.samples)}/*/*.parquet"])
     tables[SERVER_SAMPLES.name] = f"SELECT DISTINCT * EXCLUDE _part {sampled}"
     return {"heads": heads, **tables, **{name: view.query for name, view in views.VIEWS.items()}}
 
 
-def _define(db: Connection, queries: dict[str, str]) -> None:
+def _stored(layout: Layout, folders: str, heads: str | None = None) -> tuple[str, dict[str, str]]:
+    """The query of the runs' last commits, and of each table, in the `folders` that SQL names."""
+    runs = literal(f"{pattern(layout.runs)}/")
+
+    def scan(table: Table) -> str:
+        return table.read([f"{runs} || {folders} || '/{table.name}.parquet'"])
+
+    last = f"{scan(RUN)} QUALIFY commits = max(commits) OVER (PARTITION BY run_id)"
+    # The heads are listed before the rows, so every part that they name is found.
+    return last, {
+        name: "SELECT stored.* EXCLUDE _part FROM (SELECT unnest(parts) AS _part FROM "
+        f"{heads or f'({last})'}) AS live JOIN ({scan(table)}) AS stored USING (_part)"
+        for name, table in TABLES.items()
+        if table.of_runs
+    }
+
+
+def _macros(layout: Layout) -> list[str]:
+    """`<view>_of(run_id)`, which opens that run's files alone."""
+    _, tables = _stored(layout, "(wanted_run || '*')")
+    bodies = tables | {name: view.query for name, view in views.VIEWS.items() if name != "runs"}
+    return [
+        f"CREATE OR REPLACE MACRO {name}_of(wanted_run) AS TABLE WITH "
+        + ", ".join(f"{step} AS ({bodies[step]})" for step in steps)
+        + f" FROM {name}"
+        for name in bodies
+        if bodies.keys() >= set(steps := views.with_inputs([name]))
+    ]
+
+
+def _define(db: Connection, queries: dict[str, str], macros: list[str]) -> None:
     db.begin()
     db.execute("CREATE SCHEMA IF NOT EXISTS internal")
     db.execute(f"CREATE OR REPLACE VIEW internal.heads AS {queries['heads']}")
     for name in views.with_inputs(views.NAMES):
         views.define(db, name, queries[name])
+    db.execute("; ".join(macros))
     db.commit()
 
 

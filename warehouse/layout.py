@@ -131,12 +131,13 @@ class Layout:
     def commits(self) -> list[str]:
         return [name for name in os.listdir(self.runs) if name[0] != "."]  # noqa: PTH208
 
-    def heads(self) -> dict[str, str]:
-        """Each run's last commit."""
+    def heads(self, *run_ids: str) -> dict[str, str]:
+        """The last commit of each of these runs, or of all."""
         last: dict[str, int] = {}
         for name in self.commits():
             run_id, _, number = name.partition(".")
-            last[run_id] = max(last.get(run_id, 0), int(number or 1))
+            if not run_ids or run_id in run_ids:
+                last[run_id] = max(last.get(run_id, 0), int(number or 1))
         return {run_id: commit_name(run_id, commits) for run_id, commits in last.items()}
 
     def generations(self) -> list[Path]:

@@ -1,6 +1,9 @@
 """Read the warehouse as it stood at one moment, through a DuckDB in memory."""
 
+import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from inferhouse.warehouse import duck, samples, views
@@ -8,10 +11,18 @@ from inferhouse.warehouse.duck import Connection, Row, literal
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.layout import Layout, pattern
 from inferhouse.warehouse.tables import TABLES
+from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
 from inferhouse.warehouse.tables.runs import RUN, Run
 from inferhouse.warehouse.tables.table import Table
 
 ASKS_FOR_SCHEMA = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|pg_\w+)\b", re.I)
+
+
+def _is_whole(parquet: Path) -> bool:
+    with suppress(OSError), parquet.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"
+    return False
 
 
 class Snapshot:
@@ -22,11 +33,16 @@ class Snapshot:
         self.db = duck.connect()
         self.defined: set[str] = set()
         self.index = None if run_ids else next(reversed(layout.generations()), None)
-        heads = layout.heads()
-        wanted = [f"{heads[run_id]}/run" for run_id in run_ids or heads if run_id in heads]
+        self.lenient = not run_ids
+        self.unreadable: set[str] = set()
+        wanted = [f"{head}/run" for head in layout.heads(*run_ids).values()]
         self.unindexed = len(set(wanted) - self._indexed(RUN))
         self.db.execute("CREATE SCHEMA internal")
-        self.db.execute(f"CREATE TABLE internal.heads AS {self._scan(RUN, wanted)}")
+        self.db.execute(f"CREATE VIEW internal.heads AS {self._scan(RUN, wanted)}")
+
+    def damaged(self) -> list[str]:
+        """The runs that queries so far have had to leave out."""
+        return sorted({re.split("[./]", part)[0] for part in self.unreadable})
 
     def execute(self, query: str, params: Row | None = None) -> Connection:
         self.define(query)
@@ -37,20 +53,18 @@ class Snapshot:
 
     def define(self, query: str) -> None:
         """Create the views that a query needs."""
-        names = views.NAMES if ASKS_FOR_SCHEMA.search(query) else views.named_in(query)
-        for name in views.with_inputs(names):
-            if name in self.defined:
-                continue
-            if name in TABLES:
-                views.define(self.db, name, f"SELECT * EXCLUDE _part FROM ({self.scan(name)})")
-            else:
-                views.define(self.db, name, views.VIEWS[name].query)
-            self.defined.add(name)
+        described = bool(ASKS_FOR_SCHEMA.search(query))
+        for name in views.with_inputs(views.NAMES if described else views.named_in(query)):
+            if described or name not in self.defined:
+                own = views.VIEWS.get(name)
+                body = own.query if own else f"SELECT * EXCLUDE _part FROM ({self.scan(name)})"
+                views.define(self.db, name, body, described)
+                self.defined.add(name)
 
     def scan(self, table: str) -> str:
         """A query of a table's current rows."""
         if not TABLES[table].of_runs:
-            return TABLES[table].scan([pattern(path) for path in samples.files(self.layout)])
+            return SERVER_SAMPLES.scan([pattern(path) for path in samples.files(self.layout)])
         parts = self.db.execute(
             "FROM (SELECT unnest(parts) AS part FROM internal.heads) WHERE ends_with(part, ?)",
             [f"/{table}"],
@@ -92,18 +106,23 @@ class Snapshot:
 
     def _index_scan(self, table: Table) -> str:
         path = self.index and self.index / f"{table.name}.parquet"
-        return table.scan([pattern(path)] if path and path.exists() else [])
+        return table.scan([pattern(path)] if path and _is_whole(path) else [])
 
     def _indexed(self, table: Table) -> set[str]:
         if not (self.index and table.indexed):
             return set()
-        parts = self.db.execute(f"SELECT DISTINCT _part FROM ({self._index_scan(table)})")
-        return {part for (part,) in parts.fetchall()}
+        query = f"SELECT list(_part) FROM (SELECT DISTINCT _part FROM ({self._index_scan(table)}))"
+        return set(self.db.execute(query).fetchall()[0][0] or ())
 
     def _scan(self, table: Table, parts: list[str]) -> str:
         """Read these parts from the index where it has them, and from their own files otherwise."""
         indexed, runs = self._indexed(table), pattern(self.layout.runs)
-        own = table.scan([f"{runs}/{part}.parquet" for part in parts if part not in indexed])
+        rest = [part for part in parts if part not in indexed]
+        if self.lenient and table.indexed:  # One bad run must not hide the list of all the others.
+            self.unreadable.update(
+                it for it in rest if not _is_whole(self.layout.runs / f"{it}.parquet")
+            )
+        own = table.scan([f"{runs}/{part}.parquet" for part in rest if part not in self.unreadable])
         if not indexed:
             return own
         stale = ", ".join(map(literal, ["", *indexed.difference(parts)]))

@@ -88,7 +88,7 @@ class Stage:
             if name in TABLES:
                 self._define(TABLES[name])
             else:
-                self.db.execute(f"CREATE OR REPLACE VIEW {name} AS {views.VIEWS[name].query}")
+                views.define(self.db, name, views.VIEWS[name].query, commented=False)
 
     def keep(self, folder: Path, *ignored: str) -> None:
         """Store a copy of the raw files."""

@@ -6,7 +6,7 @@ import altair as alt
 import streamlit as st
 from pandas import DataFrame
 
-from inferhouse.dashboard import charts
+from inferhouse.dashboard import charts, plans
 from inferhouse.dashboard.layout import choose_run
 from inferhouse.warehouse import text
 from inferhouse.warehouse.reports import cache
@@ -71,9 +71,8 @@ def against_cached(rows: DataFrame) -> Any:
     return spread + base.mark_point(color=charts.BLUE, filled=True, size=80).encode(y="ttft_p50_s")
 
 
-st.title("Prefix cache", anchor=False)
-shown = choose_run("cache", "inferhouse run cache --trace FILE", st)
-data = cache.measure(shown.db, shown.run)
+shown = choose_run("cache", "inferhouse run cache --trace FILE")
+data = shown.measure()
 summary = data["summary"]
 finished = f"{summary['completed_requests'] or 0:,} of " if data["completion"] else ""
 shown.opening(
@@ -131,6 +130,8 @@ shown.side_by_side(
         against_cached,
     ),
 )
+if data["curve"]:
+    plans.for_cache(shown, summary)
 if compared := data["against_prediction"]:
     st.subheader("Measured against predicted", anchor=False)
     st.caption(cache.DIFFERENCES)

@@ -39,9 +39,8 @@ def coverage(rows: DataFrame) -> Any:
     )
 
 
-st.title("Judge", anchor=False)
-shown = choose_run("judge", "inferhouse run judge --model MODEL --data FILE", st)
-data = judge.measure(shown.db, shown.run)
+shown = choose_run("judge", "inferhouse run judge --model MODEL --data FILE")
+data = shown.measure()
 name, result = list(data["results"].items())[-1]
 against, overall = result["vs_hf"] or {}, result["metrics"].get("all", {})
 shown.opening(

@@ -1,12 +1,13 @@
 """The Experts page."""
 
+from functools import partial
 from typing import Any
 
 import altair as alt
 import streamlit as st
 from pandas import DataFrame
 
-from inferhouse.dashboard import charts
+from inferhouse.dashboard import charts, plans
 from inferhouse.dashboard.layout import choose_run
 from inferhouse.warehouse.duck import literal
 from inferhouse.warehouse.reports import routing
@@ -27,16 +28,28 @@ def coverage(rows: DataFrame) -> Any:
 def heat_map(rows: DataFrame) -> Any:
     scale = alt.Scale(scheme="viridis", domain=[0, 4], clamp=True)
     legend = alt.Legend(title="Load", labelExpr="datum.value + (datum.value == 4 ? 'x+' : 'x')")
-    return (
-        charts.base(rows, height=min(720, 80 + 14 * rows.layer.nunique()))
-        .mark_rect()
-        .encode(
-            alt.X("expert:O", title="Expert", axis=charts.index_axis(rows.expert)),
-            alt.Y("layer:O", title="Layer", axis=charts.index_axis(rows.layer)),
-            alt.Color("relative_load:Q", scale=scale, legend=legend),
-            tooltip=charts.tips("layer", "expert", tokens=",", relative_load=".2f"),
-        )
+    return charts.grid(rows, alt.Color("relative_load:Q", scale=scale, legend=legend), "tokens")
+
+
+def settling(rows: DataFrame) -> Any:
+    banded = rows.assign(low=rows.mean_mass - rows.error, high=rows.mean_mass + rows.error)
+    x = alt.X("tokens:Q", title="Tokens", scale=alt.Scale(type="log", nice=False))
+    base = charts.base(banded).encode(x.axis(format="~s", tickCount=5))
+    y = alt.Y("low:Q", title=f"Top-{rows.top_k.iloc[0]} mass").axis(format=".1%").scale(zero=False)
+    tips = charts.tips(tokens=",", mean_mass=".2%", error=".2%", hot_set_share=".1%")
+    line = base.mark_line(color=charts.BLUE, point=True).encode(y="mean_mass", tooltip=tips)
+    return base.mark_area(color=charts.BLUE, opacity=0.2).encode(y, y2="high") + line
+
+
+def overlap(rows: DataFrame) -> Any:
+    base = charts.base(rows).encode(
+        alt.X("slice:N", title=None).axis(labelAngle=-30), alt.Y("other:N", title=None)
     )
+    shade = alt.Color(
+        "overlap_share:Q", scale=alt.Scale(range=["#f2f7fa", "#56b4e9"], domain=[0, 1]), legend=None
+    )
+    label = alt.Text("overlap_share:Q", format=".0%")
+    return base.mark_rect().encode(shade) + base.mark_text(color="black").encode(label)
 
 
 def by_layer(field: str, title: str) -> Any:
@@ -54,7 +67,7 @@ def by_layer(field: str, title: str) -> Any:
 def pick(place: Any, column: str, where: str) -> tuple[str | None, str]:
     """The chosen category or phase, and its SQL condition."""
     query = f"SELECT DISTINCT {column} FROM routing_traffic WHERE {column} NOT NULL {where}"
-    options = [row[column] for row in shown.db.rows(f"{query} ORDER BY 1")]
+    options = [row[column] for row in shown.rows(f"{query} ORDER BY 1")]
     chosen = place.selectbox(
         column.capitalize(),
         options,
@@ -67,14 +80,13 @@ def pick(place: Any, column: str, where: str) -> tuple[str | None, str]:
     return chosen, f"AND {column} " + (f"= {literal(chosen)}" if chosen else "IS NULL")
 
 
-st.title("Experts", anchor=False)
-run_box, category_box, phase_box = st.columns([2, 1, 1])
-shown = choose_run("routing", "inferhouse run routing --model MODEL --corpus FILE", run_box)
+shown = choose_run("routing", "inferhouse run routing --model MODEL --corpus FILE")
+category_box, phase_box, _ = st.columns([1, 1, 2])
 category, in_category = pick(category_box, "category", "")
 phase, in_phase = pick(phase_box, "phase", in_category if category else "")
 within = f"WHERE {shown.only} {in_category} {in_phase}"
 
-data = routing.measure(shown.db, shown.run, category, phase)
+data = shown.measure(category=category, phase=phase)
 balance, mass = data["balance"], data["top_k_mass"][0]
 shown.opening(
     routing.headline(data),
@@ -132,6 +144,10 @@ shown.side_by_side(
         by_layer("imbalance", "Busiest / mean"),
     ),
 )
+plans.for_routing(shown, data)
+section = partial(shown.section, routing.SECTIONS, data)
+shown.side_by_side(section("settling", settling), section("hot_overlap", overlap))
+shown.side_by_side(section("shares"))
 if data["slices"]:
     shown.panel(
         "By category and phase",

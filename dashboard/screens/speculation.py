@@ -49,9 +49,8 @@ def speedups(rows: DataFrame) -> Any:
     return even.encode(y) + band + base.mark_line(point=True).encode(y, tooltip=list(rows))
 
 
-st.title("Speculation", anchor=False)
-shown = choose_run("speculation", "inferhouse run speculation --model MODEL --prompts FILE", st)
-data = speculation.measure(shown.db, shown.run)
+shown = choose_run("speculation", "inferhouse run speculation --model MODEL --prompts FILE")
+data = shown.measure()
 labels = (
     "Acceptance",
     "Tokens / verify step",
@@ -68,7 +67,7 @@ shown.opening(
 )
 
 panel = partial(shown.section, speculation.SECTIONS, data)
-decision = plan.plan(shown.run, shown.db)
+decision = shown.remember(lambda: plan.plan(shown.run, shown.db), "plan")
 if decision["measured"]:
     st.subheader("The k to serve with", anchor=False)
     st.markdown(text.markdown(decision["headline"]))

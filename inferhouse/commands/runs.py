@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from inferhouse.commands.options import Name, Rows, RunRef, Tags
-from inferhouse.commands.sql import print_rows
+from inferhouse.commands.sql import print_rows, warn_of_damage
 from inferhouse.warehouse.layout import GRACE_S
 from inferhouse.warehouse.store import Warehouse
 
@@ -28,6 +28,7 @@ def runs(
         ORDER BY landed_at DESC LIMIT $limit
     """
     snapshot.define(query)
+    warn_of_damage(snapshot)
     if format == "table" and not snapshot.rows("SELECT 1 FROM runs LIMIT 1"):
         print(f"No runs in {snapshot.layout.root} yet. Try `inferhouse demo`.", file=sys.stderr)
         return

@@ -9,6 +9,7 @@ from duckdb import DuckDBPyRelation
 
 from inferhouse.commands.options import Rows
 from inferhouse.warehouse import dump
+from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.store import Warehouse
 
 MOST_TABLE_ROWS = 1000
@@ -31,6 +32,12 @@ def sql(
     snapshot.define(query)
     if (relation := snapshot.db.sql(query)) is not None:
         print_rows(relation, format)
+    warn_of_damage(snapshot)
+
+
+def warn_of_damage(snapshot: Snapshot) -> None:
+    for run_id in snapshot.damaged():
+        print(f"Warning: run {run_id} is damaged, and left out.", file=sys.stderr)
 
 
 def print_rows(relation: DuckDBPyRelation, format: str) -> None:

@@ -70,7 +70,7 @@ class Engine:
 
     def _weigh(self, layer: int, _module: Any, _args: Any, output: torch.Tensor) -> torch.Tensor:
         """Note the norm of each choice's weighted output, and add a token's up as usual."""
-        choices = output.unflatten(0, (-1, self.top_k))
+        choices: torch.Tensor = output.unflatten(0, (-1, self.top_k))
         self.calls[layer][-1] += (choices.float().norm(dim=-1).to(self.device),)
         return choices.sum(1)
 

@@ -64,7 +64,7 @@ def identify(params: JudgeParams, on_vllm: bool) -> Judge:
             raise InferhouseError("A bundle brings its own adapter, so leave out --adapter.")
         return _bundle(bundle, on_vllm)
     adapter = _adapter(params.adapter) if params.adapter else None
-    served = {"adapter": adapter and str(adapter), "bias": None, "temperatures": {}}
+    served: dict[str, Any] = {"adapter": adapter and str(adapter), "bias": None, "temperatures": {}}
     return Judge(params.model, adapter=adapter, served=served)
 
 

@@ -75,6 +75,6 @@ def _drafter(params: SpeculationParams, target: models.Model, given: Any) -> dic
         return drafter if Path(draft.name).is_dir() else {"revision": draft.revision} | drafter
     if "model" in given or given.get("method", "ngram") != "ngram":
         return {"method": None} | given
-    longest: int = given.get("prompt_lookup_max", max(4, given.get("prompt_lookup_min", 0)))
+    longest = given.get("prompt_lookup_max") or max(4, given.get("prompt_lookup_min", 0))
     lookup = {"prompt_lookup_min": min(2, longest), "prompt_lookup_max": longest}
     return {"method": "ngram", **lookup, **given}

@@ -40,9 +40,13 @@ class Table:
         if not patterns:
             nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in self.types.items())
             return f"SELECT {nulls} LIMIT 0"
+        return self.read([literal(it) for it in patterns])
+
+    def read(self, expressions: list[str]) -> str:
+        """The same, where SQL gives each pattern."""
         schema = ", ".join(
             f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}"
             for name, kind in self.types.items()
         )
-        files = ", ".join(map(literal, patterns))
+        files = ", ".join(expressions)
         return f"FROM read_parquet([{files}], hive_partitioning = false, schema = MAP {{{schema}}})"

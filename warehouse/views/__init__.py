@@ -63,9 +63,11 @@ def meanings(name: str) -> dict[str, str]:
     return {column: text for column, (_, text) in TABLES.get(name, RUN).columns.items()}
 
 
-def define(db: Connection, name: str, query: str) -> None:
-    """Create a table's or view's public face, with its comments."""
+def define(db: Connection, name: str, query: str, commented: bool = True) -> None:
+    """Create a table's or view's public face."""
     db.execute(f"CREATE OR REPLACE VIEW {name} AS {query}")
+    if not commented:
+        return
     comments, comment = meanings(name), (VIEWS.get(name) or TABLES[name]).comment
     statements = [f"COMMENT ON VIEW {name} IS {literal(comment)}"] + [
         f'COMMENT ON COLUMN {name}."{column}" IS {literal(comments[column])}'

@@ -38,7 +38,8 @@ class Mixer:
 
     def write(self, path: Path) -> tuple[list[Row], list[str]]:
         """Returns each category's prompts and tokens, and warnings for those that fell short."""
-        shares, warnings = [], []
+        shares: list[Row] = []
+        warnings = []
         with path.open("w", encoding="utf-8") as out:
             for category, wanted in (PROMPTS | self.recipe.prompts).items():
                 limit = min(self.limit, self.recipe.tokens.get(category, self.limit))
@@ -50,7 +51,7 @@ class Mixer:
                     {"category": category, "wanted": wanted, "prompts": len(rows), "tokens": tokens}
                 )
                 if len(rows) < wanted:
-                    lack = LACKS.get(category, "source files")
+                    lack = LACKS.get(category, "code that git does not ignore")
                     if category == "agent" and not self.tokenizer.chat_template:
                         lack = "a chat template"
                     warnings.append(

@@ -1,0 +1,47 @@
+"""What pages read, remembered until the warehouse changes."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import streamlit as st
+from pandas import DataFrame
+
+from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.snapshot import Snapshot
+from inferhouse.warehouse.store import Warehouse
+
+Found = TypeVar("Found")
+
+
+@st.cache_resource
+def warehouse() -> Warehouse:
+    return Warehouse()
+
+
+@st.cache_data(max_entries=300, show_spinner=False)
+def _remembered(key: str, _compute: Callable[[], Any]) -> Any:
+    return _compute()
+
+
+class Reader:
+    """Of the given runs, or of all. It opens no file while its answers are remembered."""
+
+    def __init__(self, *run_ids: str) -> None:
+        self.run_ids, layout = run_ids, warehouse().layout
+        changing = [] if run_ids else sorted(layout.samples.glob("[0-9]*"))[-2:]
+        self.version = [path.stat().st_mtime_ns for path in (layout.runs, *changing)]
+
+    @cached_property
+    def db(self) -> Snapshot:
+        return warehouse().snapshot(*self.run_ids)
+
+    def remember(self, compute: Callable[[], Found], *key: object) -> Found:
+        found: Found = _remembered(repr((self.run_ids, self.version, key)), compute)
+        return found
+
+    def frame(self, query: str, **params: Any) -> DataFrame:
+        return self.remember(lambda: self.db.execute(query, params).df(), "frame", query, params)
+
+    def rows(self, query: str, **params: Any) -> list[Row]:
+        return self.remember(lambda: self.db.rows(query, **params), "rows", query, params)

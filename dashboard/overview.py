@@ -1,0 +1,57 @@
+"""The Overview page's queries."""
+
+HEADLINES = {
+    "top_k_mass": "Top-k mass",
+    "acceptance_rate": "Drafts accepted",
+    "mean_k": "Mean k",
+    "vllm.argmax_agreement": "vLLM agreement",
+    "torch.argmax_agreement": "torch agreement",
+    "token_hit_ratio": "Token hit ratio",
+    "block_hit_ratio": "Block hit ratio",
+}
+"""A run's headline is the first of these that it has."""
+
+TRENDS = f"""
+    WITH headlines AS (
+        SELECT run_id, arg_min({{'metric': metric, 'value': value}}, place) AS figure
+        FROM (SELECT *, list_position({list(HEADLINES)}, metric) AS place FROM run_figures)
+        WHERE place NOT NULL
+        GROUP BY run_id
+    )
+    SELECT study, model, figure.metric AS metric, arg_max(run_id, landed_at) AS run_id,
+        count(*) AS runs, list_reverse(arg_max(figure.value, landed_at, 30)) AS trend
+    FROM runs JOIN headlines USING (run_id)
+    GROUP BY ALL
+    ORDER BY row_number() OVER (PARTITION BY study ORDER BY max(landed_at) DESC),
+        max(landed_at) DESC
+"""
+TROUBLE = """
+    SELECT '/' || study || '?run=' || run_id AS run, name, study, started_at AS started,
+        coalesce(status || ': ' || error, 'regressed: ' || metrics) AS what_happened
+    FROM runs
+    LEFT JOIN (SELECT run_id, string_agg(metric, ', ') AS metrics FROM regressions GROUP BY 1)
+        USING (run_id)
+    WHERE status <> 'completed' OR metrics NOT NULL
+    ORDER BY landed_at DESC
+    LIMIT 20
+"""
+RUNS = """
+    SELECT '/' || study || '?run=' || run_id AS run, name, study, status, started_at AS started,
+        model, engine, tags, revision[:10] AS revision, hardware ->> '$.gpus[0]' AS gpu,
+        prefect_url AS prefect, count(*) OVER () AS found
+    FROM runs
+    WHERE coalesce(study = $study, true) AND coalesce(status = $status, true)
+        AND contains(lower(concat_ws(' ', run_id, name, model, engine, source, tags)),
+            lower($words))
+    ORDER BY landed_at DESC
+    LIMIT 200
+"""
+LIVE = """
+    SELECT server, time_bucket(INTERVAL 5 MINUTES, sampled_at) AS at,
+        sum(hit_tokens) / nullif(sum(queried_tokens), 0) AS token_hit_ratio,
+        sum(accepted_tokens) / nullif(sum(verified_tokens), 0) AS acceptance_rate
+    FROM server_rates
+    WHERE sampled_at > (SELECT max(sampled_at) FROM server_samples) - INTERVAL 2 DAYS
+    GROUP BY ALL
+    ORDER BY ALL
+"""

@@ -1,0 +1,83 @@
+"""The Overview page."""
+
+import altair as alt
+import streamlit as st
+
+from inferhouse.dashboard import charts, overview
+from inferhouse.dashboard.data import Reader
+from inferhouse.dashboard.layout import STUDIES, table
+from inferhouse.warehouse import text
+
+MOST_CARDS = 12
+LINKS = {
+    "run": st.column_config.LinkColumn("run", display_text=r"run=(.*)"),
+    "prefect": st.column_config.LinkColumn("Prefect", display_text="open"),
+    "started": st.column_config.DatetimeColumn("started", format="YYYY-MM-DD HH:mm"),
+}
+
+st.title("Overview", anchor=False)
+reader = Reader()
+trends = reader.rows(overview.TRENDS)
+for name in reader.remember(lambda: reader.db.damaged(), "damaged"):
+    st.warning(
+        text.markdown(f"Run {name} is damaged, and left out. Import it again, or remove it.")
+    )
+if not reader.rows("SELECT 1 FROM runs LIMIT 1"):
+    st.info("This warehouse has no runs yet. Make some with either of these:")
+    st.code("inferhouse demo\ninferhouse import PATH", "bash")
+
+for start in range(0, min(MOST_CARDS, len(trends)), 4):
+    for column, it in zip(st.columns(4), trends[start : start + 4], strict=False):
+        form, values = "{:.2f}" if it["metric"] == "mean_k" else "{:.1%}", it["trend"]
+        with column.container(border=True, height="stretch"):
+            st.page_link(
+                f"screens/{it['study']}.py",
+                label=f"**{STUDIES[it['study']]}**",
+                query_params={"run": it["run_id"]},
+            )
+            st.metric(
+                overview.HEADLINES[it["metric"]],
+                form.format(values[-1]),
+                form.format(values[-1] - values[-2]) if values[1:] else None,
+                delta_color="off",
+                chart_data=values if values[1:] else None,
+            )
+            model = (it["model"] or "no model").rpartition("/")[2]
+            st.caption(text.markdown(f"{model}, {it['runs']:,} run{'s' * (it['runs'] > 1)}"))
+if len(trends) > MOST_CARDS:
+    with st.expander(f"All {len(trends):,} studies and models"):
+        rows = [it | {"latest": it["trend"][-1]} for it in trends]
+        st.dataframe(rows, column_config={"trend": st.column_config.LineChartColumn()})
+
+if len(trouble := reader.frame(overview.TROUBLE)):
+    st.subheader("Failures and regressions", anchor=False)
+    table(trouble, LINKS)
+
+if len(live := reader.frame(overview.LIVE)):
+    st.subheader("Live servers", anchor=False)
+    rates = {"token_hit_ratio": "Token hit ratio", "acceptance_rate": "Drafts accepted"}
+    for column, (field, title) in zip(st.columns(2, gap="large"), rates.items(), strict=True):
+        lines = charts.base(live, 240).mark_line(point=len(live) < 30)
+        x = alt.X("at:T", title="Time")
+        column.altair_chart(lines.encode(x, charts.percent(field, title), charts.series("server")))
+
+st.subheader("Runs", anchor=False)
+search, by_study, by_status = st.columns([2, 1, 1])
+statuses = ["completed", "failed", "cancelled"]
+runs = reader.frame(
+    overview.RUNS,
+    words=search.text_input(
+        "Search", placeholder="Id, name, model, engine or tag", key="search", bind="query-params"
+    ),
+    study=by_study.selectbox(
+        "Study", STUDIES, None, placeholder="All", key="study", bind="query-params"
+    ),
+    status=by_status.selectbox(
+        "Status", statuses, None, placeholder="All", key="status", bind="query-params"
+    ),
+)
+found = runs.pop("found").max() if len(runs) else 0
+st.caption(
+    f"{found:,} found." + (f" These are the newest {len(runs)}." if found > len(runs) else "")
+)
+table(runs.dropna(axis="columns", how="all") if found else runs, LINKS)
