@@ -15,7 +15,7 @@ try:
     st.navigation(pages, position="top").run()
 except InferhouseError as error:
     st.error(text.markdown(str(error)))
-except duckdb.Error as error:
+except (duckdb.IOException, duckdb.InvalidInputException) as error:
     damaged = f"Run {st.query_params['run']}" if "run" in st.query_params else "A run"
     st.error(
         text.markdown(f"{damaged} is damaged. Delete it, or import it with --replace. {error}")

@@ -17,12 +17,12 @@ def base(rows: DataFrame, height: int = HEIGHT) -> Any:
 
 
 def series(field: str, title: str | None = None) -> alt.Color:
-    legend = alt.Legend(orient="top", title=title)
+    legend = alt.Legend(orient="top", title=title, symbolOpacity=1)
     return alt.Color(f"{field}:N", scale=alt.Scale(range=PALETTE), legend=legend)
 
 
 def percent(field: str, title: str) -> alt.Y:
-    return alt.Y(f"{field}:Q", title=title, axis=alt.Axis(format=".0%"))
+    return alt.Y(f"{field}:Q", title=title, axis=alt.Axis(format=".2~%"))
 
 
 def index_axis(values: Any) -> alt.Axis:

@@ -117,6 +117,8 @@ def table(rows: DataFrame, special: dict[str, Any] | None = None) -> None:
         return label
 
     config = {name: column(name) for name in rows.columns}
+    # The grid cuts digits off, and does not round.
+    rows = rows.round({name: 3 for name in rows.columns if text.PERCENT.search(name)})
     st.dataframe(rows, hide_index=True, column_config=config | (special or {}), placeholder="n/a")
 
 

@@ -21,7 +21,7 @@ TRENDS = f"""
     SELECT study, model, figure.metric AS metric, arg_max(run_id, landed_at) AS run_id,
         count(*) AS runs, list_reverse(arg_max(figure.value, landed_at, 30)) AS trend
     FROM runs JOIN headlines USING (run_id)
-    GROUP BY ALL
+    GROUP BY study, model, figure.metric
     ORDER BY row_number() OVER (PARTITION BY study ORDER BY max(landed_at) DESC),
         max(landed_at) DESC
 """

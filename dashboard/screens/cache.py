@@ -74,7 +74,7 @@ def against_cached(rows: DataFrame) -> Any:
 shown = choose_run("cache", "inferhouse run cache --trace FILE")
 data = shown.measure()
 summary = data["summary"]
-finished = f"{summary['completed_requests'] or 0:,} of " if data["completion"] else ""
+finished = bool(data["completion"])
 shown.opening(
     cache.headline(data),
     {
@@ -87,7 +87,9 @@ shown.opening(
             "Tokens in hit blocks over prompt tokens, as a ratio of totals.",
         ),
         "Finished" if finished else "Requests": (
-            f"{finished}{summary['total_requests']:,}",
+            text.figure(
+                (summary["completed_requests"] or 0) if finished else summary["total_requests"]
+            ),
             "Requests that never finish are left out of the ratios.",
         ),
         "KV blocks": (text.figure(summary["kv_blocks"]), "The size of this run's cache."),

@@ -43,7 +43,8 @@ def settling(rows: DataFrame) -> Any:
 
 def overlap(rows: DataFrame) -> Any:
     base = charts.base(rows).encode(
-        alt.X("slice:N", title=None).axis(labelAngle=-30), alt.Y("other:N", title=None)
+        alt.X("slice:N", title=None).axis(labelAngle=-30, labelOverlap=False),
+        alt.Y("other:N", title=None),
     )
     shade = alt.Color(
         "overlap_share:Q", scale=alt.Scale(range=["#f2f7fa", "#56b4e9"], domain=[0, 1]), legend=None

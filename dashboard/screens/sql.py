@@ -18,7 +18,7 @@ def load_example() -> None:
 
 
 st.title("SQL", anchor=False)
-editor, browser = st.columns([3, 2], gap="large")
+editor, browser = st.columns(2, gap="large")
 with browser:
     # The schema is the same whatever the runs, so a reader of none gives it.
     nothing = Reader("")
@@ -27,7 +27,8 @@ with browser:
     view = st.selectbox("View", names, names.index("runs"), key="view", bind="query-params")
     own = schema[schema.view == view]
     st.caption(text.markdown(own.rows.iloc[0]))
-    st.dataframe(own[["column", "type", "meaning"]], hide_index=True, height=280)
+    described = own[["column", "type", "meaning"]].map(text.markdown).set_index("column")
+    st.container(height=340, border=False).table(described, border="horizontal")
 
 with editor:
     placeholder = "Choose a question, or write your own below"

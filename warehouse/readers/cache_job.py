@@ -66,6 +66,9 @@ def land(folder: Path, job: Job, result: Result, stage: Stage) -> list[str]:
     too_long = np.char.startswith(answers["error"], "too long")
     return [
         f"{which.sum():,} of {len(trace):,} requests {what}, as: {answers['error'][which][0]}"
-        for which, what in ((too_long, "were not sent"), (~served & ~too_long, "failed"))
+        for which, what in (
+            (too_long, "were not sent, though the capacity curve counts them"),
+            (~served & ~too_long, "failed"),
+        )
         if which.any()
     ]

@@ -156,7 +156,7 @@ def headline(data: Row) -> str:
     if summary["basis"] == "derived":
         said.append("These counts are derived, and nothing was timed.")
     if data["speedups"]:
-        best = max(data["speedups"], key=lambda row: row["speedup"])
+        best = max(data["speedups"], key=lambda row: (row["k"] != 0, row["speedup"]))
         where = "" if best["k"] is None else f" at best, with k = {best['k']}"
         said.append(f"Speed was {best['speedup']:.2f}x{where} at batch size {best['batch_size']}.")
         same = data["same_output_as_baseline"]
