@@ -12,6 +12,7 @@ import shutil
 import statistics
 import subprocess
 import time
+from contextlib import ExitStack
 from itertools import cycle
 from pathlib import Path
 
@@ -98,7 +99,9 @@ def queries(big, runs):
 
 def browser(big):
     words = [INFERHOUSE, "dashboard", f"--port={PORT}", "--warehouse", big.layout.root]
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as server, sync_playwright() as play:
+    with ExitStack() as stack, sync_playwright() as play:
+        server = stack.enter_context(subprocess.Popen(words, stdout=subprocess.DEVNULL))
+        stack.callback(server.terminate)
         time.sleep(4)
         quiet = ["--disable-background-networking", "--disable-component-update"]
         page = play.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
@@ -106,7 +109,7 @@ def browser(big):
 
         def visit(title):
             page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
-            page.wait_for_selector(f'[data-test-script-state=notRunning] h1:text("{title}")')
+            page.wait_for_selector(f'[data-test-script-state=notRunning] h1:has-text("{title}")')
 
         for title in ("Experts", "Speculation", "Judge", "Prefix cache", "Overview"):
             taken = []
@@ -117,7 +120,6 @@ def browser(big):
                 taken.append(time.perf_counter() - start)
             print(f"{title:14} first {taken[0]:.2f} s, warm {statistics.median(taken[1:]):.2f} s")
         print(f"server {psutil.Process(server.pid).memory_info().rss / 2**20:.0f} MiB")
-        server.terminate()
 
 
 if __name__ == "__main__":

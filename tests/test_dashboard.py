@@ -65,7 +65,7 @@ def test_experts_page(page, command, counts_file, tiny_model):
     expect(
         page.get_by_text(command("report", "latest", "--format=json").json["headline"])
     ).to_be_visible()
-    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(4)
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(7)
 
     choose(page, "Category", "code")
     choose(page, "Phase", "prefill")
@@ -101,7 +101,7 @@ def test_every_page_shows_the_demo(demo, page, command):
         page.get_by_role("button", name="Download the plan").click()
     plan = json.loads(download.value.path().read_text())
     expect(page.get_by_text(plan["headline"])).to_be_visible()
-    assert "50%" in plan["headline"]
+    assert "Prune 16 of 32" in plan["headline"]
 
 
 def test_compare_search_and_download(page, command, counts_file):
