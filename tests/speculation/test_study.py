@@ -152,4 +152,11 @@ def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_m
     }
     report = command("report", "latest", "--format=json").json
     assert [row["diverged"] for row in report["ranks"] if row["compared"]] == [0, 0]
-    assert [row["load"] for row in report["data_parallel"]] == [1, 1]
+    rows = {
+        path.name: sum(json.loads(it)["total_scheduled_rows"] for it in lines if "digest" in it)
+        for path in (tmp_path / "logs").glob("scheduler-*")
+        for lines in [path.read_text().splitlines()]
+    }
+    assert {row["replica"]: row["load"] for row in report["data_parallel"]} == pytest.approx(
+        {name: 2 * n / sum(rows.values()) for name, n in rows.items()}
+    )
