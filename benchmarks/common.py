@@ -5,8 +5,10 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 INFERHOUSE = Path(sys.executable).with_name("inferhouse")
 QWEN3_1_7B = {
     "num_hidden_layers": 28,
@@ -17,6 +19,13 @@ QWEN3_1_7B = {
     "head_dim": 128,
     "tie_word_embeddings": True,
 }
+
+
+def engine(module):
+    """A module of the engine package, from this clone, where inferhouse need not be installed."""
+    if str(ROOT) not in sys.path:
+        sys.path.append(str(ROOT))
+    return import_module(f"tasks.engine.{module}")
 
 
 @dataclass
@@ -35,6 +44,14 @@ def timed(*command, **options):
     if status:
         raise SystemExit(f"{command} failed:\n{out[-3000:]}")
     return Timed(time.perf_counter() - start, usage.ru_maxrss / 1024, out)
+
+
+def run_all(scripts, chosen):
+    """Run the chosen scripts of this folder, or all, each under a heading."""
+    for name in chosen or scripts:
+        script, *words = scripts[name]
+        print(f"\n## {name}", flush=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *words], check=True)
 
 
 def show(runs):

@@ -1,8 +1,5 @@
 """The judge's torch engine beside vLLM, on one GPU. It needs only what the engines need.
 
-    inferhouse overlay DIR
-    python benchmarks/judge.py DIR [--paths ...]
-
 Each path is a process that loads Qwen3-1.7B's shape once, and answers every workload twice; the
 faster pass counts. `error` is the mean |dp| against a float32 reference, on 64 rows of each.
 """
@@ -12,11 +9,10 @@ import json
 import sys
 import tempfile
 import time
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from common import QWEN3_1_7B, random_model, timed
+from common import QWEN3_1_7B, engine, random_model, timed
 
 PATHS = ("reference", "vllm-lora", "vllm-best", "torch", "torch-uncompiled", "torch-batched")
 CHECKED = 64
@@ -55,10 +51,7 @@ def prepare(folder):
 
 
 def answer(path, folder, args):
-    def module(name):
-        return import_module(f"inferhouse_engine.{name}")
-
-    engine, adapter = path.partition("-")[0], str(folder / "adapter")
+    kind, adapter = path.partition("-")[0], str(folder / "adapter")
     vllm = json.loads(args.vllm_args)
     vllm |= {"enforce_eager": True} if path == "vllm-lora" else json.loads(args.best_vllm_args)
     settings = {
@@ -75,19 +68,19 @@ def answer(path, folder, args):
             "temperatures": {},
         },
     }
-    job = module("job").Job("judge", engine, str(folder / "model"), settings=settings)
+    job = engine("job").Job("judge", kind, str(folder / "model"), settings=settings)
     job.engine_args = {"reference": {}, "torch": {}, "vllm": vllm}
     if path == "torch-batched":
-        module("packed_decoder").FAMILIES = ()
-    judge, results = module(f"judge_{engine}").Engine(job), {}
+        engine("packed_decoder").FAMILIES = ()
+    judge, results = engine(f"judge_{kind}").Engine(job), {}
     for name, prompts in workloads(args.scale).items():
         count = len(prompts)
-        rows = module("judge").Rows(
+        rows = engine("judge").Rows(
             prompts, np.ones((count, 24), bool), np.full(count, ""), np.ones(count, bool)
         )
-        rows = rows.take(np.arange(count)[: CHECKED if engine == "reference" else None])
+        rows = rows.take(np.arange(count)[: CHECKED if kind == "reference" else None])
         seconds = []
-        for _ in range(1 if engine == "reference" else 2):
+        for _ in range(1 if kind == "reference" else 2):
             judge.warm_up(rows.take(np.arange(2)[: len(rows.prompts)]))
             results.setdefault("compile_s", judge.settings.get("compile_s"))
             start, deciding = time.perf_counter(), judge.decide(rows)
@@ -103,7 +96,6 @@ def answer(path, folder, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", help="the folder that holds inferhouse_engine")
     parser.add_argument("--paths", nargs="+", default=PATHS, choices=PATHS)
     parser.add_argument("--folder", type=Path, help="keep the model and the results here")
     parser.add_argument("--scale", type=float, default=1)
@@ -111,7 +103,6 @@ def main():
     parser.add_argument("--best-vllm-args", default="{}", help="added where vLLM has no adapter")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    sys.path.insert(0, args.engine)
     if args.inside:
         return answer(args.inside, args.folder, args)
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 from itertools import count
+from operator import sub
 from pathlib import Path
 from typing import Any
 
@@ -37,17 +38,56 @@ def _log(role: str, config: Any) -> p0.Log | None:
     return p0.Log(Path(folder), role, _policy(), rank, msgspec.json.encode)
 
 
-def _plan(output: Any) -> dict[str, Any] | None:
+def _plan(output: Any) -> p0.Plan | None:
     """None for a step that runs nothing, or only warms up."""
     if all(name.startswith(WARM_UP) for name in output.num_scheduled_tokens):
         return None
-    return p0.summarise(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
+    return p0.Plan.of(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
 
 
 @dataclass(slots=True)
 class Wish:
     key: str
     k: int
+
+
+def _planned(plan: p0.Plan, keys: dict[str, Any]) -> dict[str, Any]:
+    return {**p0.summarise(plan), **keys}
+
+
+@dataclass(slots=True)
+class Step:
+    """What is noted of a step as it runs. Lists are in the plan's order."""
+
+    output: Any
+    number: int
+    started: float
+    plan: p0.Plan
+    requests: list[Any]
+
+    def answered(self) -> list[int]:
+        return [request.num_output_tokens for request in self.requests]
+
+    def result(
+        self, seconds: float, before: list[int], after: list[int], sampled: dict[str, int]
+    ) -> dict[str, Any]:
+        ks, emitted = self.plan.k_of_each(), list(map(sub, after, before))
+        # Drafts past a stop token are not accepted, and an ended request verifies nothing.
+        accepted = [
+            n and (n if n < sampled[name] else sampled[name] - 1)
+            for name, n in zip(self.plan.names, emitted, strict=True)
+        ]
+        return {
+            "step": self.number,
+            "duration_s": seconds,
+            "keys": [request.p0_wish.key for request in self.requests],
+            "requested_k": [request.p0_wish.k for request in self.requests],
+            "k": ks,
+            "verified": [n and k for k, n in zip(ks, emitted, strict=True)],
+            "accepted": accepted,
+            "emitted": emitted,
+            "decoding": list(map(bool, before)),
+        }
 
 
 class Overlay(SyncScheduler):  # type: ignore[misc]
@@ -57,7 +97,7 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         if self.p0_policy and self.p0_policy.max_k and not self.num_spec_tokens:
             raise EngineError("The policy's max_k asks for drafts, and speculation is off.")
         self.p0_step, self.p0_idle_at = 0, 0.0
-        self.p0_in_flight: deque[tuple[Any, int, float, list[Any]]] = deque()
+        self.p0_in_flight: deque[Step] = deque()
         # Without this table vLLM pads some new requests with drafts that escape any cap.
         if not getattr(self, "dynamic_sd_lookup", None):
             self._draft_at_most(self.num_spec_tokens)
@@ -84,40 +124,23 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
                 request.spec_token_ids = request.spec_token_ids[: request.p0_wish.k]
         output = super().schedule(*args, **kwargs)
         if self.p0_log and (plan := _plan(output)):
-            self.p0_log.write("schedule", step=self.p0_step, **plan)
-            requests = [self.requests[name] for name in output.num_scheduled_tokens]
-            self.p0_in_flight.append((output, self.p0_step, started, requests))
+            self.p0_log.note("schedule", _planned, plan, {"step": self.p0_step})
+            requests = list(map(self.requests.__getitem__, plan.names))
+            self.p0_in_flight.append(Step(output, self.p0_step, started, plan, requests))
             self.p0_step += 1
         return output
 
     def update_from_output(self, scheduled: Any, ran: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0][0] is scheduled):
+        if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0].output is scheduled):
             return super().update_from_output(scheduled, ran, *args, **kwargs)
-        _, step, started, requests = self.p0_in_flight.popleft()
-        names, drafts = scheduled.num_scheduled_tokens, scheduled.scheduled_spec_decode_tokens
-        before = [request.num_output_tokens for request in requests]
-        lengths = dict(zip(ran.req_ids, map(len, ran.sampled_token_ids or ()), strict=False))
-
+        step = self.p0_in_flight.popleft()
+        before = step.answered()
+        sampled = dict(zip(ran.req_ids, map(len, ran.sampled_token_ids or ()), strict=False))
         result = super().update_from_output(scheduled, ran, *args, **kwargs)
-
-        ks = [len(drafts.get(name, ())) for name in names]
-        emitted = [it.num_output_tokens - had for it, had in zip(requests, before, strict=True)]
-        # Drafts past a stop token are not accepted, and an ended request verifies nothing.
-        accepted = [n and min(n, lengths[name] - 1) for name, n in zip(names, emitted, strict=True)]
         # Under async scheduling a step starts when the one before it ends.
-        started, self.p0_idle_at = max(started, self.p0_idle_at), time.monotonic()
-        self.p0_log.write(
-            p0.STEP_RESULT,
-            step=step,
-            duration_s=self.p0_idle_at - started,
-            keys=[request.p0_wish.key for request in requests],
-            requested_k=[request.p0_wish.k for request in requests],
-            k=ks,
-            verified=[n and k for k, n in zip(ks, emitted, strict=True)],
-            accepted=accepted,
-            emitted=emitted,
-            decoding=[had > 0 for had in before],
-        )
+        started, self.p0_idle_at = max(step.started, self.p0_idle_at), time.monotonic()
+        seconds, step.output = self.p0_idle_at - started, None
+        self.p0_log.note(p0.STEP_RESULT, step.result, seconds, before, step.answered(), sampled)
         return result
 
 
@@ -147,8 +170,9 @@ class Worker:
             plan = None if kwargs.get("dummy_run") else _plan(scheduled)
             result = execute(scheduled, *args, **kwargs)
             if plan:
-                plan["scheduled_dp_metadata"] = _dp_metadata(runner.execute_model_state)
-                log.write("execute", step=next(steps), rank=self.rank, **plan)
+                metadata = _dp_metadata(runner.execute_model_state)
+                keys = {"step": next(steps), "rank": self.rank, "scheduled_dp_metadata": metadata}
+                log.note("execute", _planned, plan, keys)
             return result
 
         runner.execute_model = logged

@@ -3,13 +3,14 @@
 import json
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sized
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from .job import EngineError
 
@@ -17,6 +18,9 @@ SCHEMA = "collectivespec-p0-log-v1"
 POLICY_PATH, LOG_DIR = "COLLECTIVESPEC_P0_POLICY_PATH", "COLLECTIVESPEC_P0_LOG_DIR"
 POLICIES = ("constant-k", "blake2b-request-static-k")
 STEP_RESULT = "step_result"
+WRITTEN_WITHIN_S = 0.1
+
+Describe = Callable[..., Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -63,28 +67,40 @@ class Policy:
         return min(int.from_bytes(hashed, "big") % (self.max_k + 1), candidates)
 
 
-def summarise(tokens: Mapping[str, int], drafts: Mapping[str, Sized]) -> dict[str, Any]:
-    """A step's plan, from each request's scheduled tokens and drafts."""
-    ks = tuple(map(len, drafts.values()))
-    return _summary(tuple(tokens), tuple(tokens.values()), tuple(drafts), ks).copy()
+class Plan(NamedTuple):
+    """A step's requests and their scheduled tokens, and those with drafts and how many."""
+
+    names: tuple[str, ...]
+    rows: tuple[int, ...]
+    drafting: tuple[str, ...]
+    ks: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tokens: Mapping[str, int], drafts: Mapping[str, Sized]) -> Self:
+        ks = tuple(map(len, drafts.values()))
+        return cls(tuple(tokens), tuple(tokens.values()), tuple(drafts), ks)
+
+    def k_of_each(self) -> Sequence[int]:
+        if self.drafting == self.names:
+            return self.ks
+        k_of = dict(zip(self.drafting, self.ks, strict=True))
+        return [k_of.get(name, 0) for name in self.names]
 
 
 @lru_cache(16)
-def _summary(
-    names: tuple[str, ...], rows: tuple[int, ...], drafting: tuple[str, ...], ks: tuple[int, ...]
-) -> dict[str, Any]:
+def summarise(plan: Plan) -> Mapping[str, Any]:
     """A plan repeats until a request comes or goes."""
-    k_of = dict(zip(drafting, ks, strict=True))
-    entries = {it: _entry(it, n, k_of.get(it, 0)) for it, n in zip(names, rows, strict=True)}
-    histogram = Counter(filter(None, ks))
+    entries = list(map(_entry, plan.names, plan.rows, plan.k_of_each()))
+    by_name = [entry for _, entry in sorted(zip(plan.names, entries, strict=True))]
+    histogram = Counter(filter(None, plan.ks))
     return {
-        "request_count": len(names),
-        "total_scheduled_rows": sum(rows),
-        "spec_request_count": len(drafting),
+        "request_count": len(plan.names),
+        "total_scheduled_rows": sum(plan.rows),
+        "spec_request_count": len(plan.drafting),
         "spec_k_histogram": {str(k): histogram[k] for k in sorted(histogram)},
         "verify_logical_rows": sum((1 + k) * requests for k, requests in histogram.items()),
-        "ordered_plan_digest": _digest(list(entries.values())),
-        "semantic_plan_digest": _digest([entries[name] for name in sorted(entries)]),
+        "ordered_plan_digest": _digest(entries),
+        "semantic_plan_digest": _digest(by_name),
         "scheduled_dp_metadata": None,
     }
 
@@ -101,7 +117,9 @@ def _digest(entries: list[bytes]) -> str:
 
 
 class Log:
-    """Each event is one unbuffered append, so that a killed process loses none."""
+    """The engine only notes an event's facts. Another thread makes lines of them in batches, which
+    takes a fraction of the time, and goes on when the engine hangs or exits.
+    """
 
     def __init__(
         self,
@@ -111,9 +129,8 @@ class Log:
         dp_rank: int,
         encode: Callable[[Any], bytes],
     ) -> None:
-        self.encode = encode
         folder.mkdir(parents=True, exist_ok=True)
-        self.file = (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab", buffering=0)
+        self.file, self.encode = (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab"), encode
         self.constants = {
             "schema_version": SCHEMA,
             "role": role,
@@ -121,7 +138,24 @@ class Log:
             "policy_version": policy and policy.version,
             "dp_rank": dp_rank,
         }
+        self.noted: deque[tuple[str, float, Describe, tuple[Any, ...]]] = deque()
+        self.writer, self.due = ThreadPoolExecutor(1, "p0-log"), False
+        self.batch = self.writer.submit(self._write)
 
-    def write(self, event: str, **fields: Any) -> None:
-        line = {**self.constants, "event": event, "monotonic_s": time.monotonic(), **fields}
-        self.file.write(self.encode(line) + b"\n")
+    def note(self, event: str, describe: Describe, *facts: Any) -> None:
+        """`describe(*facts)` gives the event's keys later, so the facts must not change."""
+        self.noted.append((event, time.monotonic(), describe, facts))
+        if not self.due:
+            self.batch.result()  # Raises what the last batch met, such as a full disk.
+            self.due = True
+            self.batch = self.writer.submit(self._write, WRITTEN_WITHIN_S)
+
+    def _write(self, after_s: float = 0) -> None:
+        time.sleep(after_s)
+        self.due, lines = False, []
+        for _ in range(len(self.noted)):
+            event, at, describe, facts = self.noted.popleft()
+            line = {**self.constants, "event": event, "monotonic_s": at, **describe(*facts)}
+            lines += self.encode(line), b"\n"
+        self.file.write(b"".join(lines))
+        self.file.flush()

@@ -2,6 +2,7 @@
 padded.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .prompts import Tokens
+
+# A part-filled pack costs a GPU as much as a full one, so shorter prompts may jump the queue.
+MOST_PASSED_OVER = 16
 
 
 @dataclass
@@ -38,20 +42,25 @@ def packs(prompts: list[Tokens], capacity: int) -> Iterator[Pack]:
     >>> pack.tokens.tolist(), pack.positions.tolist(), pack.ends.tolist(), pack.lasts
     ([5, 6, 7, 8], [0, 1, 1, 2], [4, 2, 4, 4], [1, 3])
     """
-    pack, previous = Pack.empty(capacity), prompts[0][:0]
+    waiting = deque(sorted(range(len(prompts)), key=lambda row: prompts[row].tobytes()))
     path, counting = np.zeros(capacity, np.intp), np.arange(capacity)
-    for row in sorted(range(len(prompts)), key=lambda row: prompts[row].tobytes()):
-        prompt, length = prompts[row], len(prompts[row])
-        same = prompt[: len(previous)] == previous[:length]
-        shared = len(same) if same.all() else int(same.argmin())
-        if pack.size + length - shared > capacity:
-            yield pack
-            pack, shared = Pack.empty(capacity), 0
-        new = slice(pack.size, pack.size + length - shared)
-        pack.tokens[new], pack.positions[new] = prompt[shared:], counting[shared:length]
-        path[shared:length] = counting[new]
-        pack.ends[path[:length]] = pack.size = new.stop
-        pack.rows.append(row)
-        pack.lasts.append(int(path[length - 1]))
-        previous = prompt
-    yield pack
+    while waiting:
+        pack, previous = Pack.empty(capacity), prompts[0][:0]
+        passed_over: list[int] = []
+        while waiting and len(passed_over) < MOST_PASSED_OVER:
+            row = waiting.popleft()
+            prompt, length = prompts[row], len(prompts[row])
+            same = prompt[: len(previous)] == previous[:length]
+            shared = len(same) if same.all() else int(same.argmin())
+            if pack.size + length - shared > capacity:
+                passed_over.append(row)
+                continue
+            new = slice(pack.size, pack.size + length - shared)
+            pack.tokens[new], pack.positions[new] = prompt[shared:], counting[shared:length]
+            path[shared:length] = counting[new]
+            pack.ends[path[:length]] = pack.size = new.stop
+            pack.rows.append(row)
+            pack.lasts.append(int(path[length - 1]))
+            previous = prompt
+        waiting.extendleft(reversed(passed_over))
+        yield pack

@@ -172,5 +172,6 @@ class Engine:
                 }
             )
             yield 1
+        time.sleep(3 * p0.WRITTEN_WITHIN_S)  # An output says that the logs are complete too.
         with whole(output_path(folder, 0)) as draft:
             np.savez(draft, points=[json.dumps(row) for row in rows])

@@ -23,9 +23,8 @@ def batches(seed, steps=30):
 def line(role, pid, ks=None, under=None, **more):
     plan = {}
     if ks is not None:
-        plan = p0.summarise(
-            {it: k + 1 for it, k in ks.items()}, {it: [0] * k for it, k in ks.items() if k}
-        )
+        drafts = {it: [0] * k for it, k in ks.items() if k}
+        plan = p0.summarise(p0.Plan.of({it: k + 1 for it, k in ks.items()}, drafts))
     envelope = {"schema_version": p0.SCHEMA, "event": "e", "role": role, "pid": pid}
     return (
         json.dumps(envelope | {"monotonic_s": 1.5} | ({under: plan} if under else plan) | more)

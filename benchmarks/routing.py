@@ -1,22 +1,20 @@
 """Tokens per second of a routing job, beside bare vLLM and beside transformers' router logits.
 
-    inferhouse run routing --model M --corpus FILE --emit-job JOB [--engine-arg ...]
-    python benchmarks/routing_engines.py JOB [--paths vllm bare-vllm torch router-logits]
+    python benchmarks/routing.py [JOB] [--paths vllm bare-vllm torch router-logits]
 
 Each path is a process of its own on the job's prompts and settings, and start-up is left out.
-It needs only what the engine needs. `DIR --prepare` writes the model and corpus of the docs.
+JOB is a folder from `inferhouse run routing --emit-job`. The default is the GPU job of the docs.
 """
 
 import argparse
-import json
 import shutil
 import sys
+import tempfile
 import time
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from common import random_model, timed
+from common import engine, random_model, timed
 
 QWEN3_30B_IN_8_LAYERS = {
     "num_hidden_layers": 8,
@@ -32,15 +30,23 @@ QWEN3_30B_IN_8_LAYERS = {
 }
 
 
-def prepare(folder, prompts):
-    random_model(folder / "model", "qwen3_moe", **QWEN3_30B_IN_8_LAYERS)
-    drawn = np.random.default_rng(0).integers(0, 150_000, (prompts, 7900)).tolist()
-    lines = (json.dumps({"token_ids": ids}) + "\n" for ids in drawn)
-    (folder / "corpus.jsonl").write_text("".join(lines))
-
-
-def engine(module):
-    return import_module(f"inferhouse_engine.{module}")
+def prepare(folder, prompts=200, length=7900):
+    jobs = engine("job")
+    random_model(folder.with_name("model"), "qwen3_moe", **QWEN3_30B_IN_8_LAYERS)
+    shutil.copytree(Path(jobs.__file__).parent, folder / jobs.PACKAGE)
+    (folder / "inputs").mkdir()
+    drawn = np.random.default_rng(0).integers(0, 150_000, (prompts, length), np.int32)
+    shards = np.split(drawn, range(jobs.SHARD_PROMPTS, prompts, jobs.SHARD_PROMPTS))
+    for number, ids in enumerate(shards):
+        np.savez(
+            jobs.input_path(folder, number), token_ids=ids.ravel(), lengths=[length] * len(ids)
+        )
+    job = jobs.Job("routing", "vllm", str(folder.with_name("model")), shards=len(shards))
+    job.engine_args, job.work = {"enforce_eager": True}, drawn.size
+    job.settings = {"experts": 128, "longest_prompt": length, "saliency": False}
+    job.settings |= {"max_new_tokens": 0, "stop_token_ids": []}
+    job.save(folder)
+    return folder
 
 
 def bare_vllm(job, prompts):
@@ -90,32 +96,29 @@ def ours(folder, name):
     return engine("job").Result.load(Path(copy)).run_s, run.peak_mib
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", type=Path)
-    parser.add_argument(
-        "--paths", nargs="+", default=["bare-vllm", "vllm", "router-logits", "torch"]
-    )
-    parser.add_argument("--prepare", type=int, metavar="PROMPTS", nargs="?", const=200)
-    parser.add_argument("--inside", choices=BASELINES, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.prepare:
-        return prepare(args.job, args.prepare)
-    sys.path.insert(0, str(args.job))
-    job = engine("job").Job.load(args.job)
-    if args.inside:
-        read = engine("prompts").read_prompts
-        prompts = [prompt for shard in range(job.shards) for prompt in read(args.job, shard)]
-        return print("seconds", BASELINES[args.inside](job, prompts))
-    for path in args.paths:
+def compare(folder, paths):
+    for path in paths:
         if path in BASELINES:
-            run = timed(sys.executable, __file__, args.job, "--inside", path)
+            run = timed(sys.executable, __file__, folder, "--inside", path)
             seconds, peak = float(run.out.rpartition("seconds ")[2].split()[0]), run.peak_mib
         else:
-            seconds, peak = ours(args.job, path)
-        print(f"{path:14} {job.work / seconds:10,.0f} tokens/s {peak:8,.0f} MiB", flush=True)
-    return None
+            seconds, peak = ours(folder, path)
+        rate = engine("job").Job.load(folder).work / seconds
+        print(f"{path:14} {rate:10,.0f} tokens/s {peak:8,.0f} MiB", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", type=Path, nargs="?")
+    parser.add_argument(
+        "--paths", nargs="+", default=["bare-vllm", "vllm", "router-logits", "torch"]
+    )
+    parser.add_argument("--inside", choices=BASELINES, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.inside:
+        job, read = engine("job").Job.load(args.job), engine("prompts").read_prompts
+        prompts = [prompt for shard in range(job.shards) for prompt in read(args.job, shard)]
+        print("seconds", BASELINES[args.inside](job, prompts))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(args.job or prepare(Path(scratch, "job")), args.paths)
