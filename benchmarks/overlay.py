@@ -1,5 +1,5 @@
 """What the speculation overlay costs on a GPU: one engine at batch 64, whose overlay is switched
-on and off in turn. The engine shares its process with the log's thread, as it does in a server.
+on and off in turn.
 """
 
 import argparse
@@ -53,7 +53,6 @@ def overlay(args, scratch):
     rates = {side: [] for side in sides}
     llm.generate(prompts, params, use_tqdm=False)
     for side in ["overlay", "stock", "stock", "overlay"] * args.rounds:
-        time.sleep(2 * engine("p0").WRITTEN_WITHIN_S)  # The last lines must not slow the next side.
         scheduler.__class__, runner.execute_model = sides[side]
         start = time.perf_counter()
         llm.generate(prompts, params, use_tqdm=False)
@@ -62,15 +61,16 @@ def overlay(args, scratch):
     for side, found in rates.items():
         print(f"{side:8} {medians[side]:9,.0f} tokens/s ({min(found):,.0f} to {max(found):,.0f})")
     costs = [1 - ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-    low, cost, high = statistics.quantiles(costs)
-    print(f"cost {cost:.2%} (quartiles of pairs: {low:.2%} to {high:.2%}), {stock.__name__}")
+    resampled = np.median(np.random.default_rng(0).choice(costs, (10_000, len(costs))), 1)
+    low, high = np.quantile(resampled, [0.025, 0.975])
+    print(f"cost {np.median(costs):.2%} (95%: {low:.2%} to {high:.2%}), {stock.__name__}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model")
-    parser.add_argument("--tokens", type=int, default=128)
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--rounds", type=int, default=75)
     parser.add_argument("--vllm-args", default="{}", help="JSON, for vLLM")
     with tempfile.TemporaryDirectory() as folder:
         overlay(parser.parse_args(), Path(folder))

@@ -8,18 +8,15 @@ import os
 import re
 import time
 from collections import deque
-from dataclasses import dataclass
-from itertools import count
-from operator import sub
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as SyncScheduler
 
 from . import p0
 from .job import EngineError
+from .scribe import Log
 
 # vLLM's own warm-up requests are named so, and ours too.
 WARM_UP = "_warmup_"
@@ -30,64 +27,18 @@ def _policy() -> p0.Policy | None:
     return p0.Policy.load(Path(path)) if (path := os.environ.get(p0.POLICY_PATH)) else None
 
 
-def _log(role: str, config: Any) -> p0.Log | None:
+def _log(role: str, config: Any) -> Log | None:
     if not (folder := os.environ.get(p0.LOG_DIR)):
         return None
-    # vLLM brings msgspec, which encodes a step's result several times faster than json does.
-    rank = config.parallel_config.data_parallel_index
-    return p0.Log(Path(folder), role, _policy(), rank, msgspec.json.encode)
+    return Log(Path(folder), role, _policy(), config.parallel_config.data_parallel_index)
 
 
 def _plan(output: Any) -> p0.Plan | None:
     """None for a step that runs nothing, or only warms up."""
-    if all(name.startswith(WARM_UP) for name in output.num_scheduled_tokens):
-        return None
-    return p0.Plan.of(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
-
-
-@dataclass(slots=True)
-class Wish:
-    key: str
-    k: int
-
-
-def _planned(plan: p0.Plan, keys: dict[str, Any]) -> dict[str, Any]:
-    return {**p0.summarise(plan), **keys}
-
-
-@dataclass(slots=True)
-class Step:
-    """What is noted of a step as it runs. Lists are in the plan's order."""
-
-    output: Any
-    number: int
-    started: float
-    plan: p0.Plan
-    requests: list[Any]
-
-    def answered(self) -> list[int]:
-        return [request.num_output_tokens for request in self.requests]
-
-    def result(
-        self, seconds: float, before: list[int], after: list[int], sampled: dict[str, int]
-    ) -> dict[str, Any]:
-        ks, emitted = self.plan.k_of_each(), list(map(sub, after, before))
-        # Drafts past a stop token are not accepted, and an ended request verifies nothing.
-        accepted = [
-            n and (n if n < sampled[name] else sampled[name] - 1)
-            for name, n in zip(self.plan.names, emitted, strict=True)
-        ]
-        return {
-            "step": self.number,
-            "duration_s": seconds,
-            "keys": [request.p0_wish.key for request in self.requests],
-            "requested_k": [request.p0_wish.k for request in self.requests],
-            "k": ks,
-            "verified": [n and k for k, n in zip(ks, emitted, strict=True)],
-            "accepted": accepted,
-            "emitted": emitted,
-            "decoding": list(map(bool, before)),
-        }
+    for name in output.num_scheduled_tokens:
+        if not name.startswith(WARM_UP):
+            return p0.Plan.of(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
+    return None
 
 
 class Overlay(SyncScheduler):  # type: ignore[misc]
@@ -96,8 +47,8 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         self.p0_policy, self.p0_log = _policy(), _log("scheduler", self.vllm_config)
         if self.p0_policy and self.p0_policy.max_k and not self.num_spec_tokens:
             raise EngineError("The policy's max_k asks for drafts, and speculation is off.")
-        self.p0_step, self.p0_idle_at = 0, 0.0
-        self.p0_in_flight: deque[Step] = deque()
+        self.p0_plan: p0.Plan | None = None
+        self.p0_in_flight: deque[tuple[Any, list[list[int]]]] = deque()
         # Without this table vLLM pads some new requests with drafts that escape any cap.
         if not getattr(self, "dynamic_sd_lookup", None):
             self._draft_at_most(self.num_spec_tokens)
@@ -113,34 +64,33 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         if "p0_sweep_k" in extra and self.vllm_config.additional_config.get("p0_sweep"):
             # The drafter stops at k too, so that a point costs what serving with that k would.
             self._draft_at_most(k := extra["p0_sweep_k"])
-        request.p0_wish = Wish(key, k)
+        request.p0_key, request.p0_k = key, k
+        self.p0_plan = None  # It may have the id of one that has ended.
         super().add_request(request)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         started = time.monotonic()
         for request in self.running:
-            if len(request.spec_token_ids) > request.p0_wish.k:
+            if len(request.spec_token_ids) > request.p0_k:
                 # A new list, since async scheduling shares one among requests.
-                request.spec_token_ids = request.spec_token_ids[: request.p0_wish.k]
+                request.spec_token_ids = request.spec_token_ids[: request.p0_k]
         output = super().schedule(*args, **kwargs)
         if self.p0_log and (plan := _plan(output)):
-            self.p0_log.note("schedule", _planned, plan, {"step": self.p0_step})
-            requests = list(map(self.requests.__getitem__, plan.names))
-            self.p0_in_flight.append(Step(output, self.p0_step, started, plan, requests))
-            self.p0_step += 1
+            if plan != self.p0_plan:
+                requests = [self.requests[name] for name in plan.names]
+                self.p0_plan, self.p0_answers = plan, [it._output_token_ids for it in requests]
+                self.p0_log.tell("replan", tuple(plan), [(it.p0_key, it.p0_k) for it in requests])
+            self.p0_log.tell("schedule", started)
+            self.p0_in_flight.append((output, self.p0_answers))
         return output
 
     def update_from_output(self, scheduled: Any, ran: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0].output is scheduled):
+        if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0][0] is scheduled):
             return super().update_from_output(scheduled, ran, *args, **kwargs)
-        step = self.p0_in_flight.popleft()
-        before = step.answered()
-        sampled = dict(zip(ran.req_ids, map(len, ran.sampled_token_ids or ()), strict=False))
+        _, answers = self.p0_in_flight.popleft()
+        before, sampled = list(map(len, answers)), list(map(len, ran.sampled_token_ids or ()))
         result = super().update_from_output(scheduled, ran, *args, **kwargs)
-        # Under async scheduling a step starts when the one before it ends.
-        started, self.p0_idle_at = max(step.started, self.p0_idle_at), time.monotonic()
-        seconds, step.output = self.p0_idle_at - started, None
-        self.p0_log.note(p0.STEP_RESULT, step.result, seconds, before, step.answered(), sampled)
+        self.p0_log.tell("result", before, list(map(len, answers)), ran.req_ids, sampled)
         return result
 
 
@@ -164,15 +114,16 @@ class Worker:
     def init_worker_extension(self) -> None:
         if not (log := _log("worker", self.vllm_config)):
             return
-        runner, execute, steps = self.model_runner, self.model_runner.execute_model, count()
+        runner, execute, last = self.model_runner, self.model_runner.execute_model, None
 
         def logged(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal last
             plan = None if kwargs.get("dummy_run") else _plan(scheduled)
             result = execute(scheduled, *args, **kwargs)
             if plan:
-                metadata = _dp_metadata(runner.execute_model_state)
-                keys = {"step": next(steps), "rank": self.rank, "scheduled_dp_metadata": metadata}
-                log.note("execute", _planned, plan, keys)
+                if plan != last:
+                    log.tell("replan", tuple(last := plan), [])
+                log.tell("execute", self.rank, _dp_metadata(runner.execute_model_state))
             return result
 
         runner.execute_model = logged

@@ -1,11 +1,8 @@
-"""The CollectiveSpec P0 formats: policies, plan summaries and event logs. Standard library only."""
+"""The CollectiveSpec P0 formats: policies and plan summaries. Standard library only."""
 
 import json
-import os
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
@@ -18,9 +15,6 @@ SCHEMA = "collectivespec-p0-log-v1"
 POLICY_PATH, LOG_DIR = "COLLECTIVESPEC_P0_POLICY_PATH", "COLLECTIVESPEC_P0_LOG_DIR"
 POLICIES = ("constant-k", "blake2b-request-static-k")
 STEP_RESULT = "step_result"
-WRITTEN_WITHIN_S = 0.1
-
-Describe = Callable[..., Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -80,16 +74,12 @@ class Plan(NamedTuple):
         ks = tuple(map(len, drafts.values()))
         return cls(tuple(tokens), tuple(tokens.values()), tuple(drafts), ks)
 
-    def k_of_each(self) -> Sequence[int]:
-        if self.drafting == self.names:
-            return self.ks
+    def k_of_each(self) -> list[int]:
         k_of = dict(zip(self.drafting, self.ks, strict=True))
         return [k_of.get(name, 0) for name in self.names]
 
 
-@lru_cache(16)
-def summarise(plan: Plan) -> Mapping[str, Any]:
-    """A plan repeats until a request comes or goes."""
+def summarise(plan: Plan) -> dict[str, Any]:
     entries = list(map(_entry, plan.names, plan.rows, plan.k_of_each()))
     by_name = [entry for _, entry in sorted(zip(plan.names, entries, strict=True))]
     histogram = Counter(filter(None, plan.ks))
@@ -114,48 +104,3 @@ def _entry(request_id: str, rows: int, k: int) -> bytes:
 
 def _digest(entries: list[bytes]) -> str:
     return blake2b(b"[%b]" % b",".join(entries), digest_size=16).hexdigest()
-
-
-class Log:
-    """The engine only notes an event's facts. Another thread makes lines of them in batches, which
-    takes a fraction of the time, and goes on when the engine hangs or exits.
-    """
-
-    def __init__(
-        self,
-        folder: Path,
-        role: str,
-        policy: Policy | None,
-        dp_rank: int,
-        encode: Callable[[Any], bytes],
-    ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.file, self.encode = (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab"), encode
-        self.constants = {
-            "schema_version": SCHEMA,
-            "role": role,
-            "pid": os.getpid(),
-            "policy_version": policy and policy.version,
-            "dp_rank": dp_rank,
-        }
-        self.noted: deque[tuple[str, float, Describe, tuple[Any, ...]]] = deque()
-        self.writer, self.due = ThreadPoolExecutor(1, "p0-log"), False
-        self.batch = self.writer.submit(self._write)
-
-    def note(self, event: str, describe: Describe, *facts: Any) -> None:
-        """`describe(*facts)` gives the event's keys later, so the facts must not change."""
-        self.noted.append((event, time.monotonic(), describe, facts))
-        if not self.due:
-            self.batch.result()  # Raises what the last batch met, such as a full disk.
-            self.due = True
-            self.batch = self.writer.submit(self._write, WRITTEN_WITHIN_S)
-
-    def _write(self, after_s: float = 0) -> None:
-        time.sleep(after_s)
-        self.due, lines = False, []
-        for _ in range(len(self.noted)):
-            event, at, describe, facts = self.noted.popleft()
-            line = {**self.constants, "event": event, "monotonic_s": at, **describe(*facts)}
-            lines += self.encode(line), b"\n"
-        self.file.write(b"".join(lines))
-        self.file.flush()

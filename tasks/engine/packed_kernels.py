@@ -32,11 +32,14 @@ def _rotate(qkv, weights, cos, sin, eps, rows, heads: tl.constexpr, stride: tl.c
 def _attend(qkv, out, ends, counts, tiles, tokens, key_tiles, scale, queries: tl.constexpr,
             keys: tl.constexpr, size: tl.constexpr, tile_q: tl.constexpr,
             tile_k: tl.constexpr):  # fmt: skip
-    head, tile = tl.program_id(0), tl.program_id(1)
+    key, tile = tl.program_id(0), tl.program_id(1)
     stride: tl.constexpr = (queries + 2 * keys) * size
-    row, dims = tile * tile_q + tl.arange(0, tile_q)[:, None], tl.arange(0, size)[None, :]
+    group: tl.constexpr = queries // keys
+    # A tile holds a few tokens' queries of all the heads that share a key, which is read once.
+    query, dims = tile * tile_q + tl.arange(0, tile_q)[:, None], tl.arange(0, size)[None, :]
+    row, head = query // group, key * group + query % group
     q = tl.load(qkv + row * stride + head * size + dims, row < tokens, 0.0)
-    first_key = qkv + (queries + head // (queries // keys)) * size + dims
+    first_key = qkv + (queries + key) * size + dims
     # Softmax as it goes: the greatest score so far, and the sums scaled to it.
     top, total = tl.full([tile_q], -1e30, tl.float32), tl.zeros([tile_q], tl.float32)
     mixed = tl.zeros([tile_q, size], tl.float32)
@@ -79,9 +82,10 @@ def attention(ends, tokens, queries, keys):
     """Only the tiles of keys that some query of a tile can see are visited."""
     key_tiles = triton.cdiv(tokens, KEY_TILE)
     reach = ends[: key_tiles * KEY_TILE].view(-1, KEY_TILE).amax(1)
-    first_query = torch.arange(0, tokens, QUERY_TILE, device=ends.device)[:, None]
+    group = queries // keys
+    first_query = torch.arange(0, tokens * group, QUERY_TILE, device=ends.device)[:, None]
     first_key = torch.arange(0, tokens, KEY_TILE, device=ends.device)
-    needed = (first_key < first_query + QUERY_TILE) & (reach > first_query)
+    needed = (first_key * group < first_query + QUERY_TILE) & (reach > first_query // group)
     counts = needed.sum(1).int()
     tiles = needed.byte().argsort(dim=1, descending=True, stable=True).int()
 
@@ -89,7 +93,7 @@ def attention(ends, tokens, queries, keys):
         size = qkv.shape[2]
         out, scale = qkv.new_empty(tokens, queries * size), size**-0.5 * 1.4426950408889634
         shape = queries, keys, size, QUERY_TILE, KEY_TILE
-        _attend[(queries, len(counts))](
+        _attend[(keys, len(counts))](
             qkv, out, ends, counts, tiles, tokens, key_tiles, scale, *shape, **ATTENTION_LAUNCH
         )
         return out

@@ -22,6 +22,7 @@ import numpy as np
 from . import p0, vllm_model
 from .job import Job, output_path, whole
 from .prompts import Tokens, read_prompts
+from .scribe import PAUSE_S
 
 FEWEST_PROMPTS = 4
 WARM_UP_TOKENS = 8
@@ -172,6 +173,6 @@ class Engine:
                 }
             )
             yield 1
-        time.sleep(3 * p0.WRITTEN_WITHIN_S)  # An output says that the logs are complete too.
+        time.sleep(30 * PAUSE_S)  # An output says that the logs are complete too.
         with whole(output_path(folder, 0)) as draft:
             np.savez(draft, points=[json.dumps(row) for row in rows])

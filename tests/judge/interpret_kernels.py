@@ -16,7 +16,8 @@ torch.manual_seed(0)
 state = np.arange(150)
 [pack] = packing.packs([np.r_[state, [n] * 30] for n in range(3)] + [np.array([9] * 21)], 384)
 qkv, ends = torch.randn(pack.size, 8, 16), torch.tensor(pack.ends)
-assert_close(*(it.attention(ends, pack.size, 4, 2)(qkv) for it in (plain, fast)))
+for heads in ((4, 2), (6, 1)):
+    assert_close(*(it.attention(ends, pack.size, *heads)(qkv) for it in (plain, fast)))
 
 angles = torch.randn(pack.size, 8).repeat(1, 2)
 for weights in (None, torch.randn(6, 16)):

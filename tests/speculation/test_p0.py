@@ -53,17 +53,25 @@ def test_a_bad_policy_names_its_field(change, field, jsonl):
         p0.Policy.load(path)
 
 
-@pytest.mark.parametrize("end", ["", "time.sleep(1); os.kill(os.getpid(), 9)"])
-def test_noted_events_reach_the_file_when_a_process_exits_or_hangs(end, tmp_path):
+@pytest.mark.parametrize("end", ["", "os.kill(os.getpid(), 9)"])
+def test_every_step_is_logged_however_the_engine_ends(end, tmp_path):
+    """The first request meets a stop token among its drafts, and the second has ended."""
     script = f"""if True:
-        import json, os, pathlib, time
-        from inferhouse.tasks.engine import p0
-        log = p0.Log(pathlib.Path(), "worker", None, 0, lambda it: json.dumps(it).encode())
-        for step in range(3000):
-            log.note("execute", dict, [("step", step)])
-            time.sleep(1e-5)
+        import os, pathlib
+        from inferhouse.tasks.engine import p0, scribe
+        log = scribe.Log(pathlib.Path(), "scheduler", None, 0)
+        plan = p0.Plan.of(dict(a=4, b=1), dict(a=[7, 7, 7]))
+        log.tell("replan", tuple(plan), [("x", 3), ("y", 0)])
+        for _ in range(3000):
+            log.tell("schedule", 0)
+            log.tell("result", [5, 0], [7, 0], ["b", "a"], [1, 4])
         {end}
     """
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
-    [log] = tmp_path.glob("worker-pid*.jsonl")
-    assert [json.loads(line)["step"] for line in log.open()] == list(range(3000))
+    # The scribe shares stderr, so this returns when it has ended too.
+    assert not subprocess.run([sys.executable, "-c", script], cwd=tmp_path, stderr=-1).stderr
+    [log] = tmp_path.glob("scheduler-pid*.jsonl")
+    events = [json.loads(line) for line in log.open()]
+    assert [event["step"] for event in events] == sorted([*range(3000)] * 2)
+    assert events[-2]["spec_k_histogram"] == {"3": 1}
+    outcome = {"keys": ["x", "y"], "verified": [3, 0], "accepted": [2, 0], "emitted": [2, 0]}
+    assert events[-1].items() >= outcome.items()

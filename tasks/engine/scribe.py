@@ -1,0 +1,123 @@
+"""Event logs, written by a process of their own.
+
+Digests and JSON would take 4% of a small model's step, in the engine's thread or in another that
+shares its GIL. So the engine sends bare facts down a pipe. What it has sent is written even if it
+hangs or is killed.
+"""
+
+import io
+import json
+import marshal
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from operator import sub
+from pathlib import Path
+from typing import Any, TextIO
+
+from . import p0
+
+PIPE_BYTES = 2**20
+PAUSE_S = 0.01
+WITHOUT_REFERENCES = 2  # The fastest version of marshal.
+
+
+class Log:
+    """The engine's end of the pipe."""
+
+    def __init__(self, folder: Path, role: str, policy: p0.Policy | None, dp_rank: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        constants = {
+            "schema_version": p0.SCHEMA,
+            "role": role,
+            "pid": os.getpid(),
+            "policy_version": policy and policy.version,
+            "dp_rank": dp_rank,
+        }
+        with (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab") as file:
+            self.scribe = subprocess.Popen(
+                [sys.executable, "-m", __name__, json.dumps(constants)],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                stdin=subprocess.PIPE,
+                stdout=file,
+                pipesize=PIPE_BYTES,
+                start_new_session=True,  # Ctrl-C is for the engine. This ends with its pipe.
+            )
+        assert self.scribe.stdin
+        self.pipe = self.scribe.stdin
+
+    def tell(self, *call: Any) -> None:
+        """Call the `Scribe` method of this name, with these arguments."""
+        self.pipe.write(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES))
+        self.pipe.flush()
+
+
+class Scribe:
+    def __init__(self, constants: dict[str, Any], out: TextIO) -> None:
+        self.constants, self.out = constants, out
+        self.now = self.idle_at = 0.0
+        self.step = 0
+        self.in_flight: deque[tuple[int, float, p0.Plan, list[tuple[str, int]]]] = deque()
+
+    def replan(self, plan: tuple[Any, ...], wishes: list[tuple[str, int]]) -> None:
+        """Steps repeat a plan until a request comes or goes. A wish is a request's key and k."""
+        self.plan, self.wishes = p0.Plan(*plan), wishes
+        self.summary = p0.summarise(self.plan)
+
+    def schedule(self, started: float) -> None:
+        self._write("schedule", step=self.step, **self.summary)
+        self.in_flight.append((self.step, started, self.plan, self.wishes))
+        self.step += 1
+
+    def execute(self, rank: int, dp_metadata: dict[str, Any] | None) -> None:
+        summary = self.summary | {"scheduled_dp_metadata": dp_metadata}
+        self._write("execute", step=self.step, rank=rank, **summary)
+        self.step += 1
+
+    def result(self, before: list[int], after: list[int], ran: list[str], sizes: list[int]) -> None:
+        """Of the oldest step in flight: its answers' lengths, and the tokens sampled for each."""
+        step, started, plan, wishes = self.in_flight.popleft()
+        sampled = dict(zip(ran, sizes, strict=False))
+        ks, emitted = plan.k_of_each(), list(map(sub, after, before))
+        # Under async scheduling a step starts when the one before it ends.
+        started, self.idle_at = max(started, self.idle_at), self.now
+        self._write(
+            p0.STEP_RESULT,
+            step=step,
+            duration_s=self.now - started,
+            keys=[key for key, _ in wishes],
+            requested_k=[k for _, k in wishes],
+            k=ks,
+            # An ended request verifies nothing, and drafts past a stop token are not accepted.
+            verified=[n and k for k, n in zip(ks, emitted, strict=True)],
+            accepted=[
+                n and min(n, sampled[name] - 1) for name, n in zip(plan.names, emitted, strict=True)
+            ],
+            emitted=emitted,
+            decoding=[had > 0 for had in before],
+        )
+
+    def _write(self, event: str, **fields: Any) -> None:
+        line = {**self.constants, "event": event, "monotonic_s": self.now, **fields}
+        self.out.write(json.dumps(line, separators=(",", ":")) + "\n")
+
+
+class Unhurried(io.FileIO):
+    """It pauses before each read, so that the engine seldom has a reader to wake."""
+
+    def readinto(self, buffer: Any) -> Any:
+        sys.stdout.flush()
+        time.sleep(PAUSE_S)
+        return super().readinto(buffer)
+
+
+if __name__ == "__main__":
+    scribe = Scribe(json.loads(sys.argv[1]), sys.stdout)
+    pipe = io.BufferedReader(Unhurried(0), PIPE_BYTES)
+    with suppress(EOFError):
+        while True:
+            scribe.now, (method, *facts) = marshal.load(pipe)
+            getattr(scribe, method)(*facts)
