@@ -57,6 +57,8 @@ def overlay(args, scratch):
         start = time.perf_counter()
         llm.generate(prompts, params, use_tqdm=False)
         rates[side].append(64 * args.tokens / (time.perf_counter() - start))
+    time.sleep(1)
+    print({log.name: len(log.read_text().splitlines()) for log in scratch.glob("logs/*")}, "lines")
     medians = {side: statistics.median(found) for side, found in rates.items()}
     for side, found in rates.items():
         print(f"{side:8} {medians[side]:9,.0f} tokens/s ({min(found):,.0f} to {max(found):,.0f})")

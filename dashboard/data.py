@@ -34,7 +34,7 @@ class Reader:
 
     @cached_property
     def db(self) -> Snapshot:
-        return warehouse().snapshot(*self.run_ids)
+        return Snapshot(warehouse().layout, *self.run_ids, sample_days=3)
 
     def remember(self, compute: Callable[[], Found], *key: object) -> Found:
         found: Found = _remembered(repr((self.run_ids, self.version, key)), compute)

@@ -47,11 +47,18 @@ RUNS = """
     LIMIT 200
 """
 LIVE = """
-    SELECT server, time_bucket(INTERVAL 5 MINUTES, sampled_at) AS at,
+    WITH recent AS (
+        FROM server_rates QUALIFY sampled_at > max(sampled_at) OVER () - INTERVAL 2 DAYS
+    ),
+    clock AS (
+        SELECT greatest(1, epoch(max(sampled_at) - min(sampled_at)) / 200) AS step FROM recent
+    )
+    SELECT server, max(sampled_at) AS at,
+        sum(generated_tokens) / sum(seconds) * count(DISTINCT (model, engine_index))
+            AS tokens_per_s,
         sum(hit_tokens) / nullif(sum(queried_tokens), 0) AS token_hit_ratio,
         sum(accepted_tokens) / nullif(sum(verified_tokens), 0) AS acceptance_rate
-    FROM server_rates
-    WHERE sampled_at > (SELECT max(sampled_at) FROM server_samples) - INTERVAL 2 DAYS
-    GROUP BY ALL
+    FROM recent, clock
+    GROUP BY server, floor(epoch(sampled_at) / step)
     ORDER BY ALL
 """

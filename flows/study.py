@@ -36,11 +36,11 @@ def conduct(study: ModuleType, params: EngineParams, folder_of_warehouse: Path |
         return other
     queues.end_with_worker()
     warehouse, started_at = Warehouse(folder_of_warehouse), now()
-    job = study.describe(params)
+    job, settings = study.describe(params), get_current_settings()
     job.provenance |= {
         "name": params.name or deployment.name,
         "prefect_run_id": flow_run.id,
-        "prefect_url": flow_run.ui_url if get_current_settings().api.url else None,
+        "prefect_url": flow_run.ui_url if settings.api.url and settings.server.ui.enabled else None,
     }
     with attempt(job, warehouse) as folder:
         step(study.write_inputs, params, job, folder)

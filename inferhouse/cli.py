@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import App, Group, Parameter
 
-from inferhouse.warehouse.errors import InferhouseError
+from inferhouse.warehouse.errors import InferhouseError, explain
 
 COMMANDS = {
     "Measure": {
@@ -32,6 +32,7 @@ COMMANDS = {
         "label": ("runs:label", "Name or tag a run."),
         "overlay": ("serve:overlay", "Write the speculation overlay for your own `vllm serve`."),
         "delete": ("runs:delete", "Delete runs."),
+        "verify": ("verify:verify", "Read every file of the warehouse, and repair what can be."),
     },
 }
 
@@ -78,6 +79,6 @@ def main() -> None:
 
         from inferhouse.warehouse.text import printable
 
-        if not isinstance(error, InferhouseError | OSError | QueryError):
+        if not isinstance(error, InferhouseError | OSError | MemoryError | QueryError):
             raise
-        sys.exit(f"error: {printable(str(error))}")
+        sys.exit(f"error: {printable(explain(error))}")

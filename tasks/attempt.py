@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
+
 from inferhouse.tasks.engine.job import Job, Result, now
 from inferhouse.tasks.progress import status
-from inferhouse.warehouse.errors import InferhouseError, RunFailedError
+from inferhouse.warehouse.errors import InferhouseError, RunFailedError, explain
+from inferhouse.warehouse.layout import KEEP
 from inferhouse.warehouse.readers import job as job_reader
 from inferhouse.warehouse.store import Warehouse
 
@@ -14,23 +17,27 @@ from inferhouse.warehouse.store import Warehouse
 def land(folder: Path, warehouse: Warehouse) -> str:
     with status("Landing"):
         run, _ = warehouse.land(job_reader.sources(folder)[0])
+        (folder / KEEP).unlink(missing_ok=True)
         warehouse.tidy()
     return run.run_id
 
 
 @contextmanager
 def attempt(job: Job, warehouse: Warehouse) -> Iterator[Path]:
-    """Lend a folder to work in. A failure there lands as a run, with its reason."""
+    """Lend a folder to work in. A failure there lands as a run, with its reason. If even that
+    fails, as on a full disk, the folder waits for the next run to land it.
+    """
     recover(warehouse)
     started_at = now()
     with warehouse.layout.staging() as folder:
         job.save(folder)
+        (folder / KEEP).touch()
         try:
             yield folder
         except BaseException as error:
             job.save(folder)
             cancelled = not isinstance(error, Exception)
-            reason = "It was stopped." if cancelled else _reason(error)
+            reason = _reason(error) if isinstance(error, Exception) else "It was stopped."
             run_id = _land_failed(folder, warehouse, reason, started_at, cancelled)
             if isinstance(error, InferhouseError | OSError):
                 raise RunFailedError(run_id, reason) from error
@@ -39,18 +46,20 @@ def attempt(job: Job, warehouse: Warehouse) -> Iterator[Path]:
 
 def recover(warehouse: Warehouse) -> list[str]:
     """Clear away what killed processes left in staging, and record their studies as failed."""
+    reason = "Its process was killed, or the disk was full. Run it again to resume."
     return [
-        _land_failed(folder, warehouse, "Its process was killed. Run it again to resume.", now())
+        land(folder, warehouse)
+        if _has_landed(folder, warehouse)
+        else _land_failed(folder, warehouse, reason, now())
         for folder in warehouse.layout.abandoned()
-        if (folder / Job.FILE).exists() and not _has_landed(folder, warehouse)
+        if (folder / KEEP).exists()
     ]
 
 
 def _has_landed(folder: Path, warehouse: Warehouse) -> bool:
     if not (folder / Result.FILE).exists():
         return False
-    run_id = job_reader.sources(folder)[0].run_id
-    return bool(warehouse.snapshot(run_id).head(run_id))
+    return bool(warehouse.layout.heads(job_reader.sources(folder)[0].run_id))
 
 
 def _land_failed(
@@ -63,5 +72,6 @@ def _land_failed(
     return land(folder, warehouse)
 
 
-def _reason(error: BaseException) -> str:
-    return str(error) if isinstance(error, InferhouseError) else f"{type(error).__name__}: {error}"
+def _reason(error: Exception) -> str:
+    foreseen = isinstance(error, InferhouseError | OSError | duckdb.IOException)
+    return explain(error) if foreseen else f"{type(error).__name__}: {error}"

@@ -28,8 +28,16 @@ def _own_prefect_home(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_warehouse(tmp_path, monkeypatch):
+def _own_warehouse(tmp_path, monkeypatch, request):
+    """Writing warehouse.duckdb takes most of a small test's time, so tests ask for it."""
     monkeypatch.setenv("INFERHOUSE_WAREHOUSE", str(tmp_path / "warehouse"))
+    if not ("catalog" in request.fixturenames or request.node.get_closest_marker("slow")):
+        monkeypatch.setattr("inferhouse.warehouse.catalog.refresh", lambda _: None)
+
+
+@pytest.fixture
+def catalog(warehouse):
+    return warehouse.layout.catalog
 
 
 @pytest.fixture

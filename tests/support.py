@@ -1,6 +1,7 @@
 """Helpers that tests of several studies share."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -86,6 +87,17 @@ def background(*words, **options):
             with suppress(psutil.Error):
                 member.kill()
         process.wait()
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := os.environ.get("CHROMIUM") or shutil.which("chromium")):
+        unavailable("no chromium on PATH, and CHROMIUM is not set")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
 def healthy(port, path="/health"):

@@ -1,22 +1,25 @@
 """The dashboard in a real browser."""
 
 import json
-import os
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import (
     COMMAND,
     ROOT,
     addresses,
     background,
+    chromium,
     free_port,
     listening,
-    unavailable,
     wait_for,
 )
+
+from inferhouse.dashboard import overview
+from inferhouse.warehouse import samples
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
@@ -24,11 +27,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium")):
-        unavailable("no chromium on PATH, and CHROMIUM is not set")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -120,6 +120,19 @@ def test_compare_search_and_download(page, command, counts_file):
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").first.click()
     assert len(download.value.path().read_text().splitlines()) == 5
+
+
+def test_live_servers_show_over_time(page, warehouse):
+    start = datetime.now(UTC)
+    for minute in range(5):
+        counters = {"generated_tokens": 600, "queried_tokens": 100, "hit_tokens": 25}
+        reading = {"server": "a", "sampled_at": start + timedelta(minutes=minute)}
+        samples.append(warehouse.layout, [reading | {k: n * minute for k, n in counters.items()}])
+    rows = warehouse.snapshot().rows(overview.LIVE)
+    assert [(it["tokens_per_s"], it["token_hit_ratio"]) for it in rows] == [(10, 0.25)] * 4
+    page.goto("/")
+    expect(page.get_by_role("heading", name="Live servers")).to_be_visible()
+    expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
 
 
 def test_sql_page(page, command, counts_file):

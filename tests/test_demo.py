@@ -6,10 +6,9 @@ import pytest
 from uv import find_uv_bin
 
 from inferhouse.warehouse.reference import EXAMPLES
-from inferhouse.warehouse.store import Warehouse
 
 pytestmark = pytest.mark.slow
-OLD_CLIENT = """
+NOTEBOOK = """
 import json, sys, duckdb
 db = duckdb.connect(sys.argv[1], read_only=True)
 print(json.dumps([len(db.execute(query).fetchall()) for query in sys.argv[2:]]))
@@ -31,25 +30,32 @@ def test_the_demo_runs_real_models(demo, sql):
     assert bits["code"] < bits[None] - 0.1
 
 
-def test_the_examples_answer_alike_in_duckdb_1_5(demo, sql, warehouse, tmp_path):
+@pytest.mark.parametrize("version", ["1.5", "2.0"])
+def test_the_examples_answer_alike_in_each_client(version, demo, sql, catalog, tmp_path):
+    """The warehouse has moved since the demo ran, and one command has run there."""
     queries = [*EXAMPLES.values(), f"FROM expert_coverage_of('{demo.stdout.split()[0]}')"]
     counts = [len(sql(query)) for query in EXAMPLES.values()] + [32]
     assert sum(map(bool, counts)) >= 12
-    uv = find_uv_bin(), "run", "-q", "--no-project", "--with=duckdb==1.5.*", "--with=pytz"
-    words = *uv, "--isolated", "python", "-c", OLD_CLIENT, warehouse.layout.catalog, *queries
-    assert json.loads(subprocess.check_output(words, cwd=tmp_path)) == counts
+    uv = [find_uv_bin(), "run", "-q", "--no-project", "--isolated", "--with=pytz"]
+    uv += [f"--with={package}=={version}.*" for package in ("duckdb", "duckdb-cli")]
+    notebook = [*uv, "python", "-c", NOTEBOOK, catalog, *queries]
+    assert json.loads(subprocess.check_output(notebook, cwd=tmp_path)) == counts
+
+    script = "".join(f"{query.rstrip(';')};\n.print --\n" for query in queries)
+    shell = [*uv, "duckdb", "-readonly", "-bail", "-jsonlines", catalog]
+    answers = subprocess.check_output(shell, input=script, text=True, cwd=tmp_path).split("--\n")
+    assert [answer.count("}\n") for answer in answers[:-1]] == counts
 
 
-def test_a_macro_gives_one_run_s_rows_of_its_view(demo, sql):
+def test_a_macro_gives_one_run_s_rows_of_its_view(demo, sql, catalog):
     routing, cache, speculation, judge = demo.stdout.split()
-    sql("FROM runs")
     views = {
         "expert_load": routing,
         "cache_summary": cache,
         "spec_derived": speculation,
         "judge_quality": judge,
     }
-    with duckdb.connect(Warehouse().layout.catalog, read_only=True) as db:
+    with duckdb.connect(catalog, read_only=True) as db:
         for view, run_id in views.items():
             own, whole = f"{view}_of('{run_id}')", f"{view} WHERE run_id = '{run_id}'"
             sizes = [len(db.execute(f"FROM {it}").fetchall()) for it in (own, whole)]

@@ -5,8 +5,7 @@ is out of date, and then in place, since analysts keep tables of their own in it
 """
 
 import hashlib
-import os
-import warnings
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
@@ -21,14 +20,15 @@ from inferhouse.warehouse.tables.runs import RUN
 from inferhouse.warehouse.tables.table import Table
 
 OLDEST_CLIENT = "v1.0.0"
+STAMP = ".views"
 
 
 @contextmanager
 def alone(layout: Layout) -> Iterator[Connection | None]:
-    """The catalog if no client has it open, and None otherwise."""
+    """The catalog if it is sound and no client has it open, and None otherwise."""
     try:
         db = duck.connect(layout.catalog, storage_compatibility_version=OLDEST_CLIENT)
-    except (duckdb.IOException, duckdb.ConnectionException):
+    except duckdb.Error:
         yield None
     else:
         with closing(db):
@@ -36,33 +36,28 @@ def alone(layout: Layout) -> Iterator[Connection | None]:
 
 
 def refresh(layout: Layout) -> None:
-    """Bring the views up to date. If a client holds the file, a later command does."""
-    queries = _queries(layout)
+    """Bring the views up to date. If a client holds the file, or the folder cannot be written, a
+    later command does.
+    """
+    queries, macros = _queries(layout), _macros(layout)
     described = [(name, views.meanings(name), views.VIEWS.get(name)) for name in views.NAMES]
-    digest = hashlib.sha256(repr((queries, described)).encode()).hexdigest()
-    stamp = layout.root / ".views"
+    digest = hashlib.sha256(repr((queries, macros, described)).encode()).hexdigest()
+    stamp = layout.root / STAMP
     if layout.catalog.exists() and stamp.exists() and stamp.read_text() == digest:
         return
-    if not os.access(layout.root, os.W_OK):
-        return
-    _write_empty_parts(layout)
-    if layout.catalog.exists():
-        with alone(layout) as db:
-            if not db:
-                return
-            try:
-                _define(db, queries, _macros(layout))
-            except duckdb.CatalogException as error:  # An analyst's table has a new view's name.
-                warnings.warn(f"{layout.catalog} keeps its old views: {error}", stacklevel=1)
-                return
-    else:
+    try:
+        _write_empty_parts(layout)
         with layout.staging() as staged:
-            with alone(Layout(staged)) as db:
-                assert db
-                _define(db, queries, _macros(layout))
+            target = layout if layout.catalog.exists() else Layout(staged)
+            with alone(target) as db:
+                if not db:
+                    return
+                _define(db, queries, macros)
             with suppress(FileExistsError):
-                layout.catalog.hardlink_to(Layout(staged).catalog)
-    stamp.write_text(digest)
+                layout.catalog.hardlink_to(target.catalog)
+        stamp.write_text(digest)
+    except (OSError, duckdb.Error) as error:  # Such as an analyst's table with a new view's name.
+        print(f"Warning: the views in {layout.catalog} are out of date: {error}", file=sys.stderr)
 
 
 def _queries(layout: Layout) -> dict[str, str]:
@@ -80,7 +75,8 @@ def _stored(layout: Layout, folders: str, heads: str | None = None) -> tuple[str
     def scan(table: Table) -> str:
         return table.read([f"{runs} || {folders} || '/{table.name}.parquet'"])
 
-    last = f"{scan(RUN)} QUALIFY commits = max(commits) OVER (PARTITION BY run_id)"
+    # Not a window: DuckDB 2.0 makes that a self-join, whose sides list the files at two moments.
+    last = f"SELECT DISTINCT ON (run_id) * {scan(RUN)} ORDER BY run_id, commits DESC"
     # The heads are listed before the rows, so every part that they name is found.
     return last, {
         name: "SELECT stored.* EXCLUDE _part FROM (SELECT unnest(parts) AS _part FROM "
@@ -115,10 +111,8 @@ def _define(db: Connection, queries: dict[str, str], macros: list[str]) -> None:
 
 def _write_empty_parts(layout: Layout) -> None:
     """A glob that matches nothing is an error, so each table has one file without rows."""
-    with layout.staging() as staged, duck.connect() as db:
+    with duck.connect() as db:
         for table in [RUN, *TABLES.values()]:
             empty = (layout.runs if table.of_runs else layout.samples) / ".empty"
-            empty.mkdir(parents=True, exist_ok=True)
             if not (target := empty / f"{table.name}.parquet").exists():
-                db.sql(table.scan([])).write_parquet(str(staged / target.name))
-                (staged / target.name).replace(target)
+                layout.write(db.sql(table.scan([])), target)

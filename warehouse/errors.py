@@ -1,5 +1,26 @@
 """Failures that are the user's to mend, shown without a traceback."""
 
+import re
+
+VERIFY = "`inferhouse verify` repairs what it can, and says how to mend the rest."
+CURES = {
+    "No space left|Disk quota": "Nothing is half landed. Free some space, and try again.",
+    "Read-only file system|Permission denied": "If that is in the warehouse, it can be read and "
+    "not changed. Make it writable, or give --warehouse another folder.",
+    # DuckDB names a file that is cut short, and not one that is garbled.
+    r"/(runs|index|samples)/[^/]+/\w+\.parquet|know what type|TProtocol|[Dd]ecompress": (
+        f"The warehouse may be damaged. {VERIFY}"
+    ),
+}
+
+
+def explain(error: Exception) -> str:
+    """Its message, with the cure where a library's message cannot know it."""
+    said = "It ran out of memory." if isinstance(error, MemoryError) else str(error)
+    if isinstance(error, InferhouseError):
+        return said
+    return "\n".join([said, *[cure for sign, cure in CURES.items() if re.search(sign, said)][:1]])
+
 
 class InferhouseError(Exception):
     """Its message names the cause and the cure."""

@@ -13,6 +13,7 @@ import fcntl
 import glob
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -20,20 +21,36 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferhouse.warehouse.duck import Relation
 from inferhouse.warehouse.errors import InferhouseError
 
 FORMAT = 1
+COMMIT = re.compile(r"[0-9a-f]{12}(\.\d+)?")
 GRACE_S = 600
 """How long files outlive their replacement, so that no query loses one that it has listed."""
+KEEP = ".keep"
+"""A staging folder with this file holds an engine's work, and stays until that has landed."""
 
 
 def commit_name(run_id: str, commits: int) -> str:
     return run_id if commits == 1 else f"{run_id}.{commits}"
 
 
+def commit_number(name: str) -> int:
+    return int(name.partition(".")[2] or 1)
+
+
 def pattern(path: Path) -> str:
     """A path for DuckDB, which would read `[` and `*` in it as a glob."""
     return glob.escape(str(path))
+
+
+def is_whole(parquet: Path) -> bool:
+    """A quick test, which finds a file that is missing or cut short."""
+    with suppress(OSError), parquet.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"
+    return False
 
 
 def sync(path: Path) -> None:
@@ -91,7 +108,14 @@ class Layout:
                 (staged / marker.name).write_text(json.dumps({"format": FORMAT}))
                 sync(staged / marker.name)
                 (staged / marker.name).replace(marker)
-        if (found := json.loads(marker.read_bytes())["format"]) > FORMAT:
+        try:
+            found = int(json.loads(marker.read_bytes())["format"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise InferhouseError(
+                f"{marker} is damaged. Unless a newer release has used this warehouse, write "
+                f'{{"format": {FORMAT}}} in it.'
+            ) from error
+        if found > FORMAT:
             raise InferhouseError(
                 f"{self.root} is a warehouse of format {found}, and this release reads up to "
                 f"{FORMAT}. Upgrade inferhouse."
@@ -106,8 +130,16 @@ class Layout:
             folder.mkdir()
             yield folder
 
+    def write(self, rows: Relation, target: Path) -> None:
+        """One Parquet file, which appears whole."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self.staging() as staged:
+            rows.write_parquet(str(draft := staged / target.name), compression="zstd")
+            sync(draft)
+            draft.replace(target)
+
     def abandoned(self) -> Iterator[Path]:
-        """Each staging folder whose process has died. It is removed once the caller moves on."""
+        """Each staging folder of a dead process. Unless kept, it goes as the caller moves on."""
         for folder in (self.root / "staging").glob("[0-9a-f]" * 32):
             with suppress(BlockingIOError), self._holding(folder):
                 yield folder
@@ -120,8 +152,9 @@ class Layout:
             try:
                 yield
             finally:
-                for leftover in (folder, folder.with_suffix(".spill")):
-                    shutil.rmtree(leftover, ignore_errors=True)
+                if not (folder / KEEP).exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(folder.with_suffix(".spill"), ignore_errors=True)
                 path.unlink(missing_ok=True)
 
     def raw(self, parts: list[str]) -> Path:
@@ -129,16 +162,12 @@ class Layout:
         return next(self.runs / part for part in parts if part.endswith("/raw"))
 
     def commits(self) -> list[str]:
-        return [name for name in os.listdir(self.runs) if name[0] != "."]  # noqa: PTH208
+        return list(filter(COMMIT.fullmatch, os.listdir(self.runs)))  # noqa: PTH208
 
     def heads(self, *run_ids: str) -> dict[str, str]:
         """The last commit of each of these runs, or of all."""
-        last: dict[str, int] = {}
-        for name in self.commits():
-            run_id, _, number = name.partition(".")
-            if not run_ids or run_id in run_ids:
-                last[run_id] = max(last.get(run_id, 0), int(number or 1))
-        return {run_id: commit_name(run_id, commits) for run_id, commits in last.items()}
+        names = [it for it in self.commits() if not run_ids or it.partition(".")[0] in run_ids]
+        return {name.partition(".")[0]: name for name in sorted(names, key=commit_number)}
 
     def generations(self) -> list[Path]:
         return sorted(self.index.glob("[0-9]*"))

@@ -8,21 +8,21 @@ from pathlib import Path
 
 from inferhouse.warehouse import catalog, duck
 from inferhouse.warehouse.duck import Row
-from inferhouse.warehouse.layout import GRACE_S, Layout, pattern, sync
+from inferhouse.warehouse.layout import GRACE_S, Layout, pattern
 from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
 
 MERGED = "day.parquet"
 
 
-def files(layout: Layout) -> list[Path]:
-    return [path for day in _days(layout) for path in _current(day)]
+def files(layout: Layout, last_days: int = 0) -> list[Path]:
+    return [path for day in _days(layout)[-last_days:] for path in _current(day)]
 
 
 def append(layout: Layout, rows: list[Row]) -> None:
     day = layout.samples / f"{rows[0]['sampled_at'].astimezone(UTC):%Y-%m-%d}"
     query, params = SERVER_SAMPLES.of_rows(rows)
     with duck.connect() as db:
-        _write(layout, db.sql(query, params=params), day / f"{uuid.uuid4().hex}.parquet")
+        layout.write(db.sql(query, params=params), day / f"{uuid.uuid4().hex}.parquet")
 
 
 def tidy(layout: Layout, keep_days: float | None = None, grace_s: float = GRACE_S) -> None:
@@ -35,7 +35,7 @@ def tidy(layout: Layout, keep_days: float | None = None, grace_s: float = GRACE_
         if not (merged := day / MERGED).exists():
             with duck.connect() as db:
                 rows = db.sql(SERVER_SAMPLES.scan([pattern(path) for path in _current(day)]))
-                _write(layout, rows.order("server, sampled_at"), merged)
+                layout.write(rows.order("server, sampled_at"), merged)
         if day not in dead and time.time() - merged.stat().st_ctime >= grace_s:
             dead += [path for path in day.iterdir() if path != merged]
     if dead:
@@ -50,11 +50,3 @@ def _days(layout: Layout) -> list[Path]:
 
 def _current(day: Path) -> list[Path]:
     return [day / MERGED] if (day / MERGED).exists() else sorted(day.glob("*.parquet"))
-
-
-def _write(layout: Layout, rows: duck.Relation, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with layout.staging() as staged:
-        rows.write_parquet(str(draft := staged / target.name), compression="zstd")
-        sync(draft)
-        draft.replace(target)

@@ -1,41 +1,41 @@
 """Read the warehouse as it stood at one moment, through a DuckDB in memory."""
 
-import os
 import re
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from inferhouse.warehouse import duck, samples, views
 from inferhouse.warehouse.duck import Connection, Row, literal
-from inferhouse.warehouse.errors import InferhouseError
-from inferhouse.warehouse.layout import Layout, pattern
+from inferhouse.warehouse.errors import VERIFY, InferhouseError
+from inferhouse.warehouse.layout import Layout, commit_number, is_whole, pattern
 from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
-from inferhouse.warehouse.tables.runs import RUN, Run
+from inferhouse.warehouse.tables.runs import DAMAGED, RUN, Run
 from inferhouse.warehouse.tables.table import Table
 
 ASKS_FOR_SCHEMA = re.compile(r"\b(show|pragma|information_schema|duckdb_\w+|pg_\w+)\b", re.I)
 
 
-def _is_whole(parquet: Path) -> bool:
-    with suppress(OSError), parquet.open("rb") as file:
-        file.seek(-4, os.SEEK_END)
-        return file.read() == b"PAR1"
-    return False
+def _damaged(run_id: str) -> InferhouseError:
+    return InferhouseError(f"Run {run_id} is damaged. {VERIFY}")
 
 
 class Snapshot:
-    """Views are defined as queries name them. Given `run_ids`, it opens only their files."""
+    """Views are defined as queries name them. Given `run_ids`, it opens only their files, and
+    given `sample_days`, only the last days of samples.
+    """
 
-    def __init__(self, layout: Layout, *run_ids: str) -> None:
-        self.layout = layout
+    def __init__(
+        self, layout: Layout, *run_ids: str, use_index: bool = True, sample_days: int = 0
+    ) -> None:
+        self.layout, self.sample_days = layout, sample_days
         self.db = duck.connect()
-        self.defined: set[str] = set()
-        self.index = None if run_ids else next(reversed(layout.generations()), None)
+        self.defined: set[tuple[str, bool]] = set()
+        self.index = max(layout.generations(), default=None) if use_index and not run_ids else None
+        self.in_index: dict[Table, set[str]] = {}
         self.lenient = not run_ids
         self.unreadable: set[str] = set()
-        wanted = [f"{head}/run" for head in layout.heads(*run_ids).values()]
+        self.heads = layout.heads(*run_ids)
+        wanted = [f"{head}/run" for head in self.heads.values()]
         self.unindexed = len(set(wanted) - self._indexed(RUN))
         self.db.execute("CREATE SCHEMA internal")
         self.db.execute(f"CREATE VIEW internal.heads AS {self._scan(RUN, wanted)}")
@@ -55,16 +55,19 @@ class Snapshot:
         """Create the views that a query needs."""
         described = bool(ASKS_FOR_SCHEMA.search(query))
         for name in views.with_inputs(views.NAMES if described else views.named_in(query)):
-            if described or name not in self.defined:
+            if self.defined.isdisjoint({(name, True), (name, described)}):
                 own = views.VIEWS.get(name)
                 body = own.query if own else f"SELECT * EXCLUDE _part FROM ({self.scan(name)})"
                 views.define(self.db, name, body, described)
-                self.defined.add(name)
+                self.defined.add((name, described))
 
     def scan(self, table: str) -> str:
         """A query of a table's current rows."""
         if not TABLES[table].of_runs:
-            return SERVER_SAMPLES.scan([pattern(path) for path in samples.files(self.layout)])
+            files = samples.files(self.layout, self.sample_days)
+            return SERVER_SAMPLES.scan([pattern(path) for path in files])
+        if self.unreadable and not self.lenient:
+            raise _damaged(self.damaged()[0])
         parts = self.db.execute(
             "FROM (SELECT unnest(parts) AS part FROM internal.heads) WHERE ends_with(part, ?)",
             [f"/{table}"],
@@ -72,12 +75,16 @@ class Snapshot:
         return self._scan(TABLES[table], [part for (part,) in parts.fetchall()])
 
     def head(self, run_id: str) -> Run | None:
-        """A run's last commit, which may be its deletion."""
+        """A run's last commit, which may be its deletion, or stand in for one that is damaged."""
+        if f"{(name := self.heads.get(run_id))}/run" in self.unreadable:
+            return Run("", run_id, status=DAMAGED, commits=commit_number(str(name)))
         found = self.rows("FROM internal.heads WHERE run_id = $id", id=run_id)
         return Run.from_row(found[0]) if found else None
 
     def matching(self, reference: str) -> list[Run]:
         """The runs that an id, `latest`, a name or the start of an id can mean, newest first."""
+        if f"{self.heads.get(reference)}/run" in self.unreadable:
+            raise _damaged(reference)
         for condition, limit in (
             ("run_id = $it", 1),
             ("$it = 'latest'", 1),
@@ -104,26 +111,29 @@ class Snapshot:
             )
         return run
 
-    def _index_scan(self, table: Table) -> str:
+    def index_scan(self, table: Table) -> str:
         path = self.index and self.index / f"{table.name}.parquet"
-        return table.scan([pattern(path)] if path and _is_whole(path) else [])
+        return table.scan([pattern(path)] if path and is_whole(path) else [])
 
     def _indexed(self, table: Table) -> set[str]:
         if not (self.index and table.indexed):
             return set()
-        query = f"SELECT list(_part) FROM (SELECT DISTINCT _part FROM ({self._index_scan(table)}))"
-        return set(self.db.execute(query).fetchall()[0][0] or ())
+        if table not in self.in_index:
+            query = f"SELECT list(DISTINCT _part) FROM ({self.index_scan(table)})"
+            self.in_index[table] = set(self.db.execute(query).fetchall()[0][0] or ())
+        return self.in_index[table]
 
     def _scan(self, table: Table, parts: list[str]) -> str:
         """Read these parts from the index where it has them, and from their own files otherwise."""
         indexed, runs = self._indexed(table), pattern(self.layout.runs)
         rest = [part for part in parts if part not in indexed]
-        if self.lenient and table.indexed:  # One bad run must not hide the list of all the others.
+        # One bad run must not hide the list of all the others.
+        if table is RUN or (self.lenient and table.indexed):
             self.unreadable.update(
-                it for it in rest if not _is_whole(self.layout.runs / f"{it}.parquet")
+                it for it in rest if not is_whole(self.layout.runs / f"{it}.parquet")
             )
         own = table.scan([f"{runs}/{part}.parquet" for part in rest if part not in self.unreadable])
         if not indexed:
             return own
         stale = ", ".join(map(literal, ["", *indexed.difference(parts)]))
-        return f"({own}) UNION ALL ({self._index_scan(table)} WHERE _part NOT IN ({stale}))"
+        return f"({own}) UNION ALL ({self.index_scan(table)} WHERE _part NOT IN ({stale}))"

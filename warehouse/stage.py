@@ -11,7 +11,7 @@ from typing import Any
 from inferhouse.warehouse import duck, views
 from inferhouse.warehouse.duck import Relation, literal
 from inferhouse.warehouse.errors import InferhouseError
-from inferhouse.warehouse.layout import commit_name, pattern, publish
+from inferhouse.warehouse.layout import Layout, commit_name, commit_number, pattern, publish
 from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.runs import RUN, Run
 from inferhouse.warehouse.tables.table import Table
@@ -22,8 +22,8 @@ class ConflictError(InferhouseError):
 
 
 class Stage:
-    def __init__(self, runs: Path, folder: Path, run_id: str, previous: Run | None) -> None:
-        self.runs, self.folder, self.run_id, self.previous = runs, folder, run_id, previous
+    def __init__(self, layout: Layout, folder: Path, run_id: str, previous: Run | None) -> None:
+        self.layout, self.folder, self.run_id, self.previous = layout, folder, run_id, previous
         self.commits = previous.commits + 1 if previous else 1
         self.name = commit_name(run_id, self.commits)
         self.parts: set[str] = set()
@@ -107,7 +107,10 @@ class Stage:
             started_at=run.started_at or landed_at,
         )
         self.write_rows(RUN, [run.to_row()])
-        if not publish(self.folder, self.runs / self.name):
+        # The name of a commit that was long since replaced may be free again.
+        head = self.layout.heads(self.run_id).get(self.run_id)
+        overtaken = head and commit_number(head) >= self.commits
+        if overtaken or not publish(self.folder, self.layout.runs / self.name):
             raise ConflictError(f"Another process has just changed run {self.run_id}. Try again.")
         return run
 
@@ -132,8 +135,7 @@ class Stage:
 
     def _define(self, table: Table) -> None:
         commits = [part.partition("/")[0] for part in self.parts if part.endswith(f"/{table.name}")]
-        folders = [
-            self.folder if name == self.name else self.runs / name for name in sorted(commits)
-        ]
+        runs = self.layout.runs
+        folders = [self.folder if name == self.name else runs / name for name in sorted(commits)]
         files = [pattern(folder / f"{table.name}.parquet") for folder in folders]
         self.db.execute(f"CREATE OR REPLACE VIEW {table.name} AS {table.scan(files)}")

@@ -13,7 +13,7 @@ from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.layout import Layout
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.stage import ConflictError, Stage
-from inferhouse.warehouse.tables.runs import Run
+from inferhouse.warehouse.tables.runs import DAMAGED, Run
 from inferhouse.warehouse.tables.table import Table
 
 
@@ -48,9 +48,9 @@ class Warehouse:
         """The source's run, and whether it was read now. `anew` reads even a known source."""
         run_id = source.run_id
         known = self.snapshot(run_id).head(run_id)
-        if known and known.status != "deleted" and not (anew or source.grown):
-            return self.label(known, name, tags), False
         try:
+            if known and known.status not in ("deleted", DAMAGED) and not (anew or source.grown):
+                return self.label(known, name, tags), False
             with self._stage(run_id, known) as stage:
                 if anew:
                     stage.previous = None
@@ -59,9 +59,12 @@ class Warehouse:
                     figures.write(stage, run)
                 if known:
                     run = _labelled(run, known.name, known.tags)
-                return stage.commit(_labelled(run, name, tags)), True
+                run = stage.commit(_labelled(run, name, tags))
         except ConflictError:
             return self.land(source, name, tags, anew)
+        if anew or not source.grown:
+            upkeep.drop_damaged(self.layout, run)
+        return run, True
 
     def label(
         self, run: Run, name: str | None, tags: Sequence[str] = (), untag: Sequence[str] = ()
@@ -81,7 +84,7 @@ class Warehouse:
 
     def delete(self, run: Run) -> None:
         with self._stage(run.run_id, run) as stage:
-            stage.commit(Run(run.study, status="deleted"))
+            upkeep.drop_damaged(self.layout, stage.commit(Run(run.study, status="deleted")))
 
     def tidy(self) -> None:
         """Call after a batch of changes."""
@@ -90,7 +93,7 @@ class Warehouse:
     @contextmanager
     def _stage(self, run_id: str, previous: Run | None) -> Iterator[Stage]:
         with self.layout.staging() as folder:
-            stage = Stage(self.layout.runs, folder, run_id, previous)
+            stage = Stage(self.layout, folder, run_id, previous)
             with closing(stage.db):
                 yield stage
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from inferhouse.warehouse import catalog
-from inferhouse.warehouse.layout import GRACE_S, Layout, commit_name, publish
+from inferhouse.warehouse.layout import GRACE_S, Layout, commit_name, is_whole, publish
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.tables import TABLES
+from inferhouse.warehouse.tables.runs import Run
 
 MOST_UNINDEXED = 50
 
@@ -32,8 +33,16 @@ def compact(snapshot: Snapshot) -> None:
         publish(staged, layout.index / f"{time.time_ns():020}")
 
 
+def drop_damaged(layout: Layout, run: Run) -> None:
+    """Of a run that was just replaced or deleted. Clients that glob would trip over these files."""
+    for name in (commit_name(run.run_id, number) for number in range(1, run.commits)):
+        for path in (layout.runs / name).glob("*.parquet"):
+            if not is_whole(path):
+                path.unlink(missing_ok=True)
+
+
 def sweep(snapshot: Snapshot, grace_s: float = GRACE_S) -> None:
-    """Remove the indexes and commits that were superseded more than `grace_s` ago."""
+    """Remove what killed processes left, and what was superseded more than `grace_s` ago."""
     layout = snapshot.layout
 
     def settled(successor: Path) -> bool:
@@ -41,6 +50,11 @@ def sweep(snapshot: Snapshot, grace_s: float = GRACE_S) -> None:
             return time.time() - successor.stat().st_ctime >= grace_s
         return False
 
+    for _ in layout.abandoned():
+        pass
+    for lock in layout.root.glob("staging/*.lock"):
+        if settled(lock) and not lock.with_suffix("").exists():
+            lock.unlink(missing_ok=True)
     for old in [path for path in layout.generations() if settled(path)][:-1]:
         shutil.rmtree(old, ignore_errors=True)
 

@@ -7,6 +7,7 @@ from inferhouse.dashboard import charts, overview
 from inferhouse.dashboard.data import Reader
 from inferhouse.dashboard.layout import STUDIES, table
 from inferhouse.warehouse import text
+from inferhouse.warehouse.errors import VERIFY
 
 MOST_CARDS = 12
 LINKS = {
@@ -19,9 +20,7 @@ st.title("Overview", anchor=False)
 reader = Reader()
 trends = reader.rows(overview.TRENDS)
 for name in reader.remember(lambda: reader.db.damaged(), "damaged"):
-    st.warning(
-        text.markdown(f"Run {name} is damaged, and left out. Import it again, or remove it.")
-    )
+    st.warning(f"Run {name} is damaged, and left out. {VERIFY}")
 if not reader.rows("SELECT 1 FROM runs LIMIT 1"):
     st.info("This warehouse has no runs yet. Make some with either of these:")
     st.code("inferhouse demo\ninferhouse import PATH", "bash")
@@ -55,11 +54,18 @@ if len(trouble := reader.frame(overview.TROUBLE)):
 
 if len(live := reader.frame(overview.LIVE)):
     st.subheader("Live servers", anchor=False)
-    rates = {"token_hit_ratio": "Token hit ratio", "acceptance_rate": "Drafts accepted"}
-    for column, (field, title) in zip(st.columns(2, gap="large"), rates.items(), strict=True):
-        lines = charts.base(live, 240).mark_line(point=len(live) < 30)
-        x = alt.X("at:T", title="Time")
-        column.altair_chart(lines.encode(x, charts.percent(field, title), charts.series("server")))
+    st.caption("The last two days of samples. `server_rates` has them all.")
+    rates = {
+        "tokens_per_s": alt.Y("tokens_per_s:Q", title="Generated tokens/s"),
+        "token_hit_ratio": charts.percent("token_hit_ratio", "Token hit ratio"),
+        "acceptance_rate": charts.percent("acceptance_rate", "Drafts accepted"),
+    }
+    known = [field for field in rates if live[field].notna().any()] or ["tokens_per_s"]
+    lines = charts.base(live, 240).mark_line(point=len(live) < 30)
+    x = alt.X("at:T", title="Time", axis=alt.Axis(format="%a %H:%M", tickCount=4))
+    for column, field in zip(st.columns(len(known), gap="large"), known, strict=True):
+        chart = lines.encode(x, rates[field], charts.series("server"), tooltip=["server", field])
+        column.altair_chart(chart, alt=field.replace("_", " "))
 
 st.subheader("Runs", anchor=False)
 search, by_study, by_status = st.columns([2, 1, 1])

@@ -39,8 +39,7 @@ def import_(
             say(f"Passing over {len(others):,} files of no known format, such as {others[0]}.")
         found += runs
 
-    warehouse, landed, failures = Warehouse(), [], []
-
+    warehouse, failures = Warehouse(), []
     options = {"sidecar": sidecar, "keep_corrupt": keep_corrupt, "warehouse": warehouse}
 
     @contextmanager
@@ -51,13 +50,14 @@ def import_(
             failures.append(str(error))
 
     for number, (place, reader) in enumerate(found):
+        landed = []
         with set_aside(), status("Importing") as show:
             show(str(place), number, len(found) if len(found) > 1 else None)
             for source in discover.sources(place, reader, **options):
                 with set_aside():
                     landed.append(warehouse.land(source, name, tag or (), replace))
-    for run, fresh in landed:
-        announce(warehouse, run, fresh)
+        for run, fresh in landed:
+            announce(warehouse, run, fresh)
     warehouse.tidy()
     if failures:
         raise InferhouseError("\nerror: ".join(failures))

@@ -89,20 +89,20 @@ def _study(name: str, params: StudyParams, emit_job: Path | None) -> None:
 @contextmanager
 def _flows() -> Iterator[list[str]]:
     """Run flows quietly, on a temporary server if none is configured, then sum up their runs."""
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from inferhouse.commands.summary import announce
+    from inferhouse.flows import server
     from inferhouse.tasks.progress import say
     from inferhouse.warehouse.store import Warehouse
 
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    # An orderly exit also stops the temporary server.
+    # An orderly exit lands the run as cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warehouse = Warehouse()
     run_ids: list[str] = []
     say("Starting Prefect.", "dim")
     try:
-        yield run_ids
+        with server.available():
+            yield run_ids
     except RunFailedError as error:
         print(error.run_id, flush=True)
         say(f"Recorded as run {error.run_id}, in {warehouse.layout.runs / error.run_id}.")

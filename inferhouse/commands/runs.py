@@ -56,7 +56,9 @@ def delete(
 ) -> None:
     warehouse = Warehouse()
     snapshot = warehouse.snapshot()
-    doomed = {run.run_id: run for run in (snapshot.find(ref, exact=True) for ref in runs)}
+    damaged = snapshot.damaged()
+    found = [snapshot.head(it) if it in damaged else snapshot.find(it, exact=True) for it in runs]
+    doomed = {run.run_id: run for run in found if run}
     for run in doomed.values():
         warehouse.delete(run)
     warehouse.tidy()

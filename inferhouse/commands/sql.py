@@ -9,6 +9,7 @@ from duckdb import DuckDBPyRelation
 
 from inferhouse.commands.options import Rows
 from inferhouse.warehouse import dump
+from inferhouse.warehouse.errors import VERIFY
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.store import Warehouse
 
@@ -37,7 +38,7 @@ def sql(
 
 def warn_of_damage(snapshot: Snapshot) -> None:
     for run_id in snapshot.damaged():
-        print(f"Warning: run {run_id} is damaged, and left out.", file=sys.stderr)
+        print(f"Warning: run {run_id} is damaged, and left out. {VERIFY}", file=sys.stderr)
 
 
 def print_rows(relation: DuckDBPyRelation, format: str) -> None:

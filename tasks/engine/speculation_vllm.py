@@ -150,9 +150,8 @@ class Engine:
             "speculative_config": settings["speculative_config"]
         }
 
-    def run(self, folder: Path, shards: Iterable[int]) -> Iterator[int]:
-        if not shards:
-            return
+    def run(self, folder: Path, _shards: Iterable[int]) -> Iterator[int]:
+        """It never resumes: an earlier try's timings would have lost their logs."""
         rows = []
         for baseline, k in product(self.baselines, self.ks):
             point = self.server.measure(Point(baseline.batch_size, baseline.repeat, k))

@@ -35,4 +35,5 @@ def sample(address: str) -> list[Row]:
             row[COLUMNS[it.name]] = (row[COLUMNS[it.name]] or 0) + it.value
     if not rows:
         raise InputError(f"{server}/metrics", "it has none of vLLM's counters.")
-    return [row | {"server": server, "sampled_at": datetime.now(UTC)} for row in rows.values()]
+    reading = {"server": server, "sampled_at": datetime.now(UTC)}
+    return [row | reading for row in rows.values()]

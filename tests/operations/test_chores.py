@@ -55,7 +55,7 @@ def test_a_real_metrics_page(metrics_server, shared):
     assert (row["queried_tokens"], row["hit_tokens"], row["accepted_tokens"]) == (650, 384, None)
 
 
-def test_rates_hold_across_restarts_and_merging(metrics_server, warehouse, sql):
+def test_rates_hold_across_restarts_and_merging(metrics_server, warehouse, sql, catalog):
     address, pages = metrics_server
     start = datetime.now(UTC) - timedelta(3)
     # The second restart is seen only by its start time, since the counters have passed the old.
@@ -74,7 +74,7 @@ def test_rates_hold_across_restarts_and_merging(metrics_server, warehouse, sql):
     for grace_s in (600, 0):
         samples.tidy(warehouse.layout, grace_s=grace_s)
         assert [row["token_hit_ratio"] for row in sql(query)] == [0.5, 0.25, 0.75]
-        with duckdb.connect(warehouse.layout.catalog, read_only=True) as db:
+        with duckdb.connect(catalog, read_only=True) as db:
             assert db.execute(query).fetchall() == [(0.5,), (0.25,), (0.75,)]
     assert {path.name for path in warehouse.layout.samples.glob("2*/*")} == {samples.MERGED}
     samples.tidy(warehouse.layout, keep_days=1)

@@ -31,9 +31,9 @@ def land(warehouse, counts_file):
 
 
 @pytest.fixture
-def analyst(warehouse):
+def analyst(catalog):
     """A default, read-write connection of another process, in another folder."""
-    words = sys.executable, "-c", ANALYST, warehouse.layout.catalog
+    words = sys.executable, "-c", ANALYST, catalog
     with background(*words, cwd="/", text=True, stdin=-1, stdout=-1) as client:
 
         def ask(query):
@@ -123,9 +123,11 @@ def test_a_column_that_an_older_file_lacks_is_null(warehouse, land):
     assert warehouse.snapshot().execute(query).fetchall() == [(None,), (1,)]
 
 
-def test_a_moved_warehouse_is_repaired_and_keeps_analysts_tables(warehouse, land, tmp_path):
+def test_a_moved_warehouse_is_repaired_and_keeps_analysts_tables(
+    warehouse, land, tmp_path, catalog
+):
     land(5)
-    with duckdb.connect(warehouse.layout.catalog) as db:
+    with duckdb.connect(catalog) as db:
         db.execute("CREATE TABLE mine AS SELECT 42")
     moved = warehouse.layout.root.rename(tmp_path / "it's [moved] a=b")
     subprocess.run([COMMAND, "runs", "--warehouse", moved], check=True)
@@ -137,8 +139,8 @@ def test_a_moved_warehouse_is_repaired_and_keeps_analysts_tables(warehouse, land
     assert totals(Warehouse(moved)) == [5]
 
 
-def test_every_view_and_column_has_a_comment(warehouse):
-    with duckdb.connect(warehouse.layout.catalog, read_only=True) as db:
+def test_every_view_and_column_has_a_comment(catalog):
+    with duckdb.connect(catalog, read_only=True) as db:
         described = db.execute(
             "SELECT view_name FROM duckdb_views WHERE schema_name = 'main' AND len(comment) > 20"
         )
@@ -147,8 +149,21 @@ def test_every_view_and_column_has_a_comment(warehouse):
         assert db.execute(bare).fetchall() == []
 
 
-def test_a_newer_format_and_a_foreign_folder_are_refused(warehouse, command):
-    (marker := warehouse.layout.root / "format.json").write_text('{"format": 99}')
-    assert "Upgrade inferhouse" in command("runs", fails=True).err
+def test_a_writer_that_stalled_past_a_removal_does_not_land_unseen(warehouse, land, counts_file):
+    source, overtakers = counts.sources(counts_file([[1, 0]], total_tokens=1))[0], [land]
+
+    def stalling(stage):
+        if overtakers:
+            warehouse.delete(overtakers.pop()(1))
+            upkeep.sweep(warehouse.snapshot(), grace_s=0)
+        return source.read(stage)
+
+    warehouse.land(Source(source.digest, stalling))
+    assert totals(warehouse) == [1]
+
+
+def test_a_foreign_folder_is_refused(warehouse, command):
+    (marker := warehouse.layout.root / "format.json").write_text("{")
+    assert "format.json is damaged" in command("runs", fails=True).err
     marker.unlink()
     assert "not a warehouse" in command("runs", fails=True).err

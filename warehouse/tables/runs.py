@@ -41,6 +41,8 @@ RUN = Table(
     },
     indexed=True,
 )
+DAMAGED = "damaged"
+"""Never stored: the status of a run whose own record cannot be read."""
 JSON_COLUMNS = [name for name, kind in RUN.types.items() if kind == "JSON"]
 
 
