@@ -112,6 +112,8 @@ def table(rows: DataFrame, special: dict[str, Any] | None = None) -> None:
             return st.column_config.NumberColumn(label, format="percent", step=0.001)
         if name.endswith("abs_dp"):
             return st.column_config.NumberColumn(label, format="%.2e")
+        if name.endswith("imbalance"):
+            return st.column_config.NumberColumn(label, format="%.3f")
         if rows[name].dtype.kind in "fi" and not text.UNGROUPED.search(name):
             return st.column_config.NumberColumn(label, format="localized")
         return label

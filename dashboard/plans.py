@@ -91,8 +91,6 @@ def for_cache(shown: Shown, summary: Row) -> None:
     blocks = controls.number_input(
         "Blocks", 1, None, summary["kv_blocks"] or 1000, key="blocks", **IN_URL
     )
-    dtype = controls.selectbox("KV dtype", ["auto", "fp8"], key="dtype", **IN_URL)
-    gpus = controls.selectbox("Tensor parallel", [1, 2, 4, 8], key="tp", **IN_URL)
     [at] = shown.rows(
         "SELECT coalesce(max(token_hit_ratio), 0) AS ratio FROM cache_curve_ratios "
         "WHERE rule = 'vllm' AND capacity_blocks <= $blocks",
@@ -103,6 +101,8 @@ def for_cache(shown: Shown, summary: Row) -> None:
     if not own:
         st.caption(f"For GiB: `inferhouse plan cache {shown.run.run_id} --model MODEL`")
         return
+    dtype = controls.selectbox("KV dtype", ["auto", "fp8"], key="dtype", **IN_URL)
+    gpus = controls.selectbox("Tensor parallel", [1, 2, 4, 8], key="tp", **IN_URL)
 
     def size() -> Row:
         config = models.locate(own, shown.run.revision).config

@@ -92,7 +92,10 @@ shown.opening(
             ),
             "Requests that never finish are left out of the ratios.",
         ),
-        "KV blocks": (text.figure(summary["kv_blocks"]), "The size of this run's cache."),
+        "KV blocks": (
+            text.figure(summary["kv_blocks"] or (None if finished else "Unlimited")),
+            "The size of this run's cache.",
+        ),
         "Preemptions": (
             text.figure(summary["preemptions"]),
             "Requests put back for lack of blocks.",
@@ -104,7 +107,8 @@ shown.side_by_side(
     data["curve"]
     and (
         "Capacity curve",
-        "What an LRU cache of each size hits, one request at a time. The dot is this run.",
+        "What an LRU cache of each size hits, one request at a time."
+        + " The dot is this run." * bool(summary["kv_blocks"]),
         cache.curve_query(shown.run, per_doubling=16),
         curve,
     ),

@@ -61,7 +61,7 @@ if len(live := reader.frame(overview.LIVE)):
         "acceptance_rate": charts.percent("acceptance_rate", "Drafts accepted"),
     }
     known = [field for field in rates if live[field].notna().any()] or ["tokens_per_s"]
-    lines = charts.base(live, 240).mark_line(point=len(live) < 30)
+    lines = charts.base(live).mark_line(point=len(live) < 30)
     x = alt.X("at:T", title="Time", axis=alt.Axis(format="%a %H:%M", tickCount=4))
     for column, field in zip(st.columns(len(known), gap="large"), known, strict=True):
         chart = lines.encode(x, rates[field], charts.series("server"), tooltip=["server", field])
