@@ -77,7 +77,7 @@ def _load(path: Path) -> list[Row]:
         deployments: list[Row] = yaml.safe_load(path.read_bytes())["deployments"]
         if all(it["name"] and it["entrypoint"] for it in deployments):
             return deployments
-    except (yaml.YAMLError, TypeError, KeyError) as error:
+    except (yaml.YAMLError, TypeError, KeyError, RecursionError) as error:
         raise InputError(path, f"not a prefect.yaml with deployments ({error}).") from error
     raise InputError(path, "each deployment needs a name and an entrypoint.")
 

@@ -22,6 +22,7 @@ from inferhouse.warehouse.readers.files import digest, digest_of, validating
 from inferhouse.warehouse.readers.judge_job import REFERENCE
 
 ENGINES = ("reference", "vllm", "torch")
+LARGEST_REFERENCE = 2**30
 FREE_PROMPTS = ("Say what a prime number is.", "Name three rivers.")
 
 
@@ -170,8 +171,11 @@ def _reference(params: JudgeParams, asked: list[Asked], width: int) -> Any:
     """`probs` [rows, slots], where a row of NaN is one that the reference did not run."""
     path = params.reference
     try:
-        probs = np.load(str(path))["probs"].astype(float)
-    except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile) as error:
+        with np.load(str(path)) as file:
+            if file.zip.getinfo("probs.npy").file_size > LARGEST_REFERENCE:
+                raise InputError(path, "its probs take over the limit of 1 GiB.")
+            probs = file["probs"].astype(float)
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(path, f"not an .npz with an array named probs ({error}).") from error
     count = asked[-1].row_id + 1
     exact = not (params.limit or params.skip_bad_rows)

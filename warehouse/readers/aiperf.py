@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import BaseModel, field_validator
 
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.readers import requests
-from inferhouse.warehouse.readers.files import digest, json_lines, start_of, validating
+from inferhouse.warehouse.readers.fields import Amount, Count
+from inferhouse.warehouse.readers.files import digest, json_lines, lower_keys, start_of, validating
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
@@ -17,12 +18,12 @@ from inferhouse.warehouse.tables.runs import Run
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1}
 
 
-class Count(BaseModel):
-    value: NonNegativeInt | None
+class Tally(BaseModel):
+    value: Count | None
 
 
 class Duration(BaseModel):
-    value: NonNegativeFloat | None
+    value: Amount | None
     unit: str
 
     @field_validator("unit")
@@ -37,20 +38,20 @@ class Duration(BaseModel):
         return self.value and self.value * SECONDS[self.unit]
 
 
-NO_COUNT, NO_DURATION = Count(value=None), Duration(value=None, unit="s")
+NO_COUNT, NO_DURATION = Tally(value=None), Duration(value=None, unit="s")
 
 
 class Metrics(BaseModel):
     time_to_first_token: Duration = NO_DURATION
     request_latency: Duration = NO_DURATION
-    input_sequence_length: Count = NO_COUNT
-    output_sequence_length: Count = NO_COUNT
-    usage_prompt_tokens: Count = NO_COUNT
-    usage_completion_tokens: Count = NO_COUNT
-    usage_prompt_cache_read_tokens: Count = NO_COUNT
-    spec_decode_steps: Count = NO_COUNT
-    spec_decode_draft_tokens: Count = NO_COUNT
-    spec_decode_accepted_draft_tokens: Count = NO_COUNT
+    input_sequence_length: Tally = NO_COUNT
+    output_sequence_length: Tally = NO_COUNT
+    usage_prompt_tokens: Tally = NO_COUNT
+    usage_completion_tokens: Tally = NO_COUNT
+    usage_prompt_cache_read_tokens: Tally = NO_COUNT
+    spec_decode_steps: Tally = NO_COUNT
+    spec_decode_draft_tokens: Tally = NO_COUNT
+    spec_decode_accepted_draft_tokens: Tally = NO_COUNT
 
 
 class Metadata(BaseModel):
@@ -103,7 +104,7 @@ def sources(path: Path) -> list[Source]:
 
 def _land(path: Path, stage: Stage) -> Run:
     rows, warm_ups = [], 0
-    for line, value in json_lines(path):
+    for line, value in json_lines(path, lower_keys):
         with validating(f"{path}, line {line}"):
             record = Record.model_validate(value)
         if (record.metadata.benchmark_phase or "").lower() == "warmup":

@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from duckdb import ConversionException, OutOfRangeException
 
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers import (
@@ -32,6 +35,10 @@ KNOWN = (
     "P0 event logs, vLLM responses with speculation metrics, "
     "results of `vllm bench serve`, AIPerf and GuideLLM, and Mooncake and Bailian traces"
 )
+WRONG_KINDS = (
+    *(TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError),
+    *(ConversionException, OutOfRangeException),
+)
 
 
 def walk(path: Path) -> Iterator[tuple[Path, ModuleType | None]]:
@@ -55,12 +62,24 @@ def sources(path: Path, reader: ModuleType, **options: Any) -> list[Source]:
     """
 
     def read(found: Source, stage: Stage) -> Run:
-        run = found.read(stage)
+        with _laid_out(path):
+            run = found.read(stage)
         source = run.source or str(path.resolve())
         return replace(run, source=source, input_digest=run.input_digest or found.digest)
 
     named = inspect.signature(reader.sources).parameters
     if options.get("sidecar") and "sidecar" not in named:
         raise InputError(path, "not a Frontier run, so --sidecar does not apply to it.")
-    found = reader.sources(path, **{key: options[key] for key in options if key in named})
+    with _laid_out(path):
+        found = reader.sources(path, **{key: options[key] for key in options if key in named})
     return [replace(source, read=partial(read, source)) for source in found]
+
+
+@contextmanager
+def _laid_out(path: Path) -> Iterator[None]:
+    """Readers check the figures that they count. Any other value of a wrong kind ends here."""
+    try:
+        yield
+    except WRONG_KINDS as error:
+        cause = f"a value is not what its format holds there ({type(error).__name__}: {error})."
+        raise InputError(path, cause[:500]) from error

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedIOBase
@@ -16,7 +16,12 @@ from inferhouse.warehouse.errors import InputError
 
 LONGEST_LINE = 16 * 2**20
 LARGEST_DOCUMENT = 2**29
+TOO_LONG = f"longer than the limit of {LONGEST_LINE // 2**20} MiB."
+NOT_UTF_8 = "not UTF-8 text. Save the file as UTF-8."
 NOT_SPACE = re.compile(r"\S")
+
+Hook = Callable[[dict[str, Any]], dict[str, Any]] | None
+"""Applied to every object, nested ones too."""
 
 
 def digest(*paths: Path) -> str:
@@ -32,28 +37,35 @@ def digest_of(document: object) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 
-def open_bytes(path: Path) -> BufferedIOBase:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
-
-
-def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of a JSON Lines file, with its line number, and its keys in lower case."""
-    with open_bytes(path) as file:
-        try:
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
-                if line.strip(b"\xef\xbb\xbf \t\r\n"):
-                    yield number, _object(line, f"{path}, line {number}")
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(path, f"damaged gzip data ({error}).") from error
-
-
-def _object(line: bytes, place: str) -> dict[str, Any]:
-    if len(line) > LONGEST_LINE:
-        raise InputError(place, f"longer than the limit of {LONGEST_LINE // 2**20} MiB.")
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
     try:
-        value = json.loads(line.decode("utf-8-sig"))
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(path, f"damaged gzip data ({error}).") from error
+
+
+def lower_keys(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower(): item for key, item in mapping.items()}
+
+
+def json_lines(path: Path, hook: Hook = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object of a JSON Lines file, with its line number, and its own keys in lower case."""
+    decoder = json.JSONDecoder(object_hook=hook)
+    with open_bytes(path) as file:
+        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
+            if line.strip(b"\xef\xbb\xbf \t\r\n"):
+                yield number, _object(line, f"{path}, line {number}", decoder)
+
+
+def _object(line: bytes, place: str, decoder: json.JSONDecoder) -> dict[str, Any]:
+    if len(line) > LONGEST_LINE:
+        raise InputError(place, TOO_LONG)
+    try:
+        value = decoder.decode(line.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
-        raise InputError(place, "not UTF-8 text. Save the file as UTF-8.") from error
+        raise InputError(place, NOT_UTF_8) from error
     except RecursionError as error:
         raise InputError(place, "nested too deeply.") from error
     except ValueError as error:
@@ -61,17 +73,17 @@ def _object(line: bytes, place: str) -> dict[str, Any]:
         raise InputError(place, f"not JSON ({cause}). Each line must hold one object.") from error
     if not isinstance(value, dict):
         raise InputError(place, "each line must hold one JSON object.")
-    return {key.strip().lower(): item for key, item in value.items()}
+    return lower_keys(value)
 
 
 def start_of(path: Path) -> bytes:
     """Enough of a file to recognise it by, in lower case. Nothing for a folder."""
-    with suppress(EOFError, OSError, zlib.error), open_bytes(path) as file:
+    with suppress(InputError, OSError), open_bytes(path) as file:
         return file.read(2**16).lower()
     return b""
 
 
-def json_documents(path: Path) -> list[dict[str, Any]]:
+def json_documents(path: Path, hook: Hook = None) -> list[dict[str, Any]]:
     """The objects of a JSON file: one, or several that were appended to it."""
     with open_bytes(path) as file:
         data = file.read(LARGEST_DOCUMENT + 1)
@@ -81,9 +93,11 @@ def json_documents(path: Path) -> list[dict[str, Any]]:
     try:
         text, at = data.decode("utf-8-sig"), 0
         while start := NOT_SPACE.search(text, at):
-            document, at = json.JSONDecoder().raw_decode(text, start.start())
+            document, at = json.JSONDecoder(object_hook=hook).raw_decode(text, start.start())
             documents.append(document)
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(path, "nested too deeply.") from error
+    except ValueError as error:
         raise InputError(path, f"not UTF-8 JSON ({error}).") from error
     if not documents or not all(isinstance(document, dict) for document in documents):
         raise InputError(path, "it must hold a JSON object.")

@@ -5,12 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasPath, BaseModel, Field, NonNegativeFloat, NonNegativeInt
+from pydantic import BaseModel
 
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers import requests
-from inferhouse.warehouse.readers.files import digest_of, json_documents, start_of, validating
+from inferhouse.warehouse.readers.fields import Amount, Count, at
+from inferhouse.warehouse.readers.files import (
+    digest_of,
+    json_documents,
+    lower_keys,
+    start_of,
+    validating,
+)
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
@@ -24,37 +31,33 @@ LATENCIES = {
 }
 
 
-def at(*path: str) -> Any:
-    return Field(None, validation_alias=AliasPath(*path))
-
-
 class Request(BaseModel):
     source_id: str | None = at("request_id")
-    arrived_s: float | None = at("request_start_time")
-    prompt_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
-    cached_tokens: NonNegativeInt | None = at("input_metrics", "cached_tokens")
+    arrived_s: Amount | None = at("request_start_time")
+    prompt_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cached_tokens: Count | None = at("input_metrics", "cached_tokens")
     error: str | None = at("info", "error")
-    time_to_first_token_ms: NonNegativeFloat | None = None
-    e2e_s: NonNegativeFloat | None = at("request_latency")
-    spec_steps: NonNegativeInt | None = at(*SPECULATION, "num_spec_steps")
-    spec_drafted: NonNegativeInt | None = at(*SPECULATION, "num_draft_tokens")
-    spec_accepted: NonNegativeInt | None = at(*SPECULATION, "num_accepted_draft_tokens")
+    time_to_first_token_ms: Amount | None = None
+    e2e_s: Amount | None = at("request_latency")
+    spec_steps: Count | None = at(*SPECULATION, "num_spec_steps")
+    spec_drafted: Count | None = at(*SPECULATION, "num_draft_tokens")
+    spec_accepted: Count | None = at(*SPECULATION, "num_accepted_draft_tokens")
 
 
 class Distribution(BaseModel):
     count: int | None = at("successful", "count")
-    mean: float | None = at("successful", "mean")
-    percentiles: dict[str, float] | None = at("successful", "percentiles")
+    mean: Amount | None = at("successful", "mean")
+    percentiles: dict[str, Amount] | None = at("successful", "percentiles")
 
 
 class Benchmark(BaseModel):
     model: str | None = at("config", "backend", "model")
     strategy: dict[str, Any] | None = at("config", "strategy")
-    start_time: float | None = None
-    duration: float | None = None
-    total: NonNegativeInt | None = at("metrics", "request_totals", "total")
-    successful: NonNegativeInt | None = at("metrics", "request_totals", "successful")
+    start_time: Amount | None = None
+    duration: Amount | None = None
+    total: Count | None = at("metrics", "request_totals", "total")
+    successful: Count | None = at("metrics", "request_totals", "successful")
     metrics: dict[str, Any]
     requests: dict[str, list[Request] | None] = {}
 
@@ -65,7 +68,7 @@ def recognises(path: Path) -> bool:
 
 
 def sources(path: Path) -> list[Source]:
-    benchmarks = json_documents(path)[0].get("benchmarks")
+    benchmarks = json_documents(path, lower_keys)[0].get("benchmarks")
     if not benchmarks or not isinstance(benchmarks, list):
         raise InputError(path, "this GuideLLM report has no benchmarks.")
     return [

@@ -8,9 +8,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +21,14 @@ from pyarrow import csv as arrow_csv
 from pyarrow import json as arrow_json
 
 from inferhouse.warehouse.errors import InputError
-from inferhouse.warehouse.readers.files import LONGEST_LINE, json_lines, open_bytes, validating
+from inferhouse.warehouse.readers.files import (
+    LONGEST_LINE,
+    NOT_UTF_8,
+    TOO_LONG,
+    json_lines,
+    open_bytes,
+    validating,
+)
 
 WHOLE, NUMBER, TEXT, WHOLES = pa.int64(), pa.float64(), pa.string(), pa.list_(pa.int64())
 SEPARATORS = ",;\t"
@@ -91,7 +98,11 @@ class JsonLines(Records):
         options = arrow_json.ParseOptions(pa.schema(self.columns), None, "ignore")
         table = arrow_json.open_json(self.path, parse_options=options).read_all()
         # Arrow matches keys exactly, so a null may be a key in other letter case.
-        present = [name for name in self.columns if first.get(name) is not None]
+        present = [
+            name
+            for name in self.columns
+            if first.get(name) is not None or table[name].null_count < len(table)
+        ]
         holes = [
             pc.list_flatten(table[n]) if self.columns[n] == WHOLES else table[n] for n in present
         ]
@@ -102,21 +113,20 @@ class Csv(Records):
     @cached_property
     def header(self) -> tuple[int, str, list[str]]:
         """The lines above the header, the separator, and the columns' plain names."""
-        with self._text() as file:
-            for above in range(TITLE_LINES):
-                line = file.readline(LONGEST_LINE)
+        with self._lines() as lines:
+            for above, line in enumerate(islice(lines, TITLE_LINES)):
                 for separator in SEPARATORS:
                     names = [plain(name.strip(' "\r\n')) for name in line.split(separator)]
                     if set(self.needed) <= set(names):
                         if twice := [name for name in self.columns if names.count(name) > 1]:
                             raise InputError(self.path, f"it has two columns named {twice[0]}.")
                         return above, separator, names
-        raise InputError(self.path, f"no UTF-8 header line names {', '.join(self.needed)}.")
+        raise InputError(self.path, f"no header line names {', '.join(self.needed)}.")
 
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         above, separator, names = self.header
-        with self._text() as file:
-            reader = csv.reader(islice(file, above + 1, None), delimiter=separator)
+        with self._lines() as lines:
+            reader = csv.reader(islice(lines, above + 1, None), delimiter=separator)
             for cells in reader:
                 line = above + 1 + reader.line_num
                 if not any(map(str.strip, cells)):
@@ -127,7 +137,7 @@ class Csv(Records):
                 yield (
                     line,
                     {
-                        name: self._cell(name, cell.strip())
+                        name: self._cell(name, cell.strip(), line)
                         for name, cell in zip(names, cells, strict=False)
                         if name in self.columns and cell.strip()
                     },
@@ -146,14 +156,34 @@ class Csv(Records):
                 column_types=loose, include_columns=list(loose), include_missing_columns=True
             ),
         )
+        for name in (name for name, kind in loose.items() if kind == NUMBER):
+            if (pc.max(pc.abs(table[name])).as_py() or 0) >= 2**53:  # Rounded, or infinite.
+                return None
         return table.cast(pa.schema(self.columns))
 
-    def _cell(self, name: str, cell: str) -> str:
+    def _cell(self, name: str, cell: str, line: int) -> str:
         """Spreadsheets that separate cells with semicolons write decimal commas."""
-        decimal_comma = self.header[1] == ";" and self.columns[name] != TEXT
-        return cell.replace(",", ".") if decimal_comma else cell
+        if self.header[1] != ";" or self.columns[name] == TEXT:
+            return cell
+        if self.columns[name] == WHOLE and re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):
+            cause = f"{name} is {cell}, which may be units or thousands. Write only its digits."
+            raise InputError(f"{self.path}, line {line}", cause)
+        return cell.replace(",", ".")
 
-    def _text(self) -> io.TextIOWrapper:
+    @contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        def lines(text: io.TextIOWrapper) -> Iterator[str]:
+            for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
+                if len(line) > LONGEST_LINE:
+                    raise InputError(f"{self.path}, line {number}", TOO_LONG)
+                yield line
+
         csv.field_size_limit(LONGEST_LINE)
-        raw: Any = open_bytes(self.path)
-        return io.TextIOWrapper(raw, "utf-8-sig", errors="replace", newline="")
+        raw: Any
+        with open_bytes(self.path) as raw:
+            try:
+                yield lines(io.TextIOWrapper(raw, "utf-8-sig", newline=""))
+            except UnicodeDecodeError as error:
+                raise InputError(self.path, NOT_UTF_8) from error
+            except csv.Error as error:
+                raise InputError(self.path, f"a quote is never closed ({error}).") from error

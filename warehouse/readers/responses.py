@@ -6,24 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, NonNegativeInt, model_validator
+from pydantic import BaseModel, model_validator
 
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers import outcomes
-from inferhouse.warehouse.readers.files import digest, json_documents, start_of, validating
+from inferhouse.warehouse.readers.fields import Count
+from inferhouse.warehouse.readers.files import (
+    digest,
+    json_documents,
+    lower_keys,
+    start_of,
+    validating,
+)
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
 
 class Metrics(BaseModel):
-    num_spec_tokens: NonNegativeInt
-    num_draft_tokens: NonNegativeInt
-    num_verified_draft_tokens: NonNegativeInt | None = None
-    acceptance_histogram: list[NonNegativeInt]
-    per_step_accepted: list[NonNegativeInt] | None = None
-    per_step_drafted: list[NonNegativeInt] | None = None
-    per_step_verified: list[NonNegativeInt] | None = None
+    num_spec_tokens: Count
+    num_draft_tokens: Count
+    num_verified_draft_tokens: Count | None = None
+    acceptance_histogram: list[Count]
+    per_step_accepted: list[Count] | None = None
+    per_step_drafted: list[Count] | None = None
+    per_step_verified: list[Count] | None = None
 
     @model_validator(mode="after")
     def consistent(self) -> Self:
@@ -53,7 +60,7 @@ def sources(path: Path) -> list[Source]:
 
 def _land(path: Path, stage: Stage) -> Run:
     histogram: Counter[outcomes.Outcome] = Counter()
-    documents = json_documents(path)
+    documents = json_documents(path, lower_keys)
     for number, response in enumerate(documents, 1):
         if found := (response.get("metrics") or {}).get("speculative_decoding"):
             with validating(f"{path}, response {number}"):

@@ -21,7 +21,9 @@ def sources(path: Path) -> list[Source]:
     try:
         # This loader builds tensors and plain containers, and refuses to call anything else.
         recorded = torch.load(path, "cpu", weights_only=True, mmap=True)["logical_count"]
-        totals = recorded.reshape(-1, *recorded.shape[-2:]).sum(0, dtype=torch.float64).numpy()
+        if recorded.nbytes > path.stat().st_size:
+            raise ValueError("It repeats a few numbers without end.")
+        totals = recorded.view(-1, *recorded.shape[-2:]).sum(0, dtype=torch.float64).numpy()
         layer_ids = np.flatnonzero(totals.any(1))
     except Exception as error:
         cause = "not a recording of plain tensors with a logical_count. No code in it was run."

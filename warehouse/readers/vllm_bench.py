@@ -4,11 +4,18 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, TypeAdapter, model_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, model_validator
 
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.readers import requests
-from inferhouse.warehouse.readers.files import digest_of, json_documents, start_of, validating
+from inferhouse.warehouse.readers.fields import Amount, Count
+from inferhouse.warehouse.readers.files import (
+    digest_of,
+    json_documents,
+    lower_keys,
+    start_of,
+    validating,
+)
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
@@ -29,20 +36,20 @@ class Benchmark(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     model_id: str | None = None
-    num_prompts: NonNegativeInt | None = None
-    completed: NonNegativeInt
-    failed: NonNegativeInt = 0
-    duration: float | None = None
-    ttfts: list[float] = []
-    itls: list[list[float]] = []
-    input_lens: list[NonNegativeInt] = []
-    output_lens: list[NonNegativeInt] = []
+    num_prompts: Count | None = None
+    completed: Count
+    failed: Count = 0
+    duration: Amount | None = None
+    ttfts: list[Amount] = []
+    itls: list[list[Amount]] = []
+    input_lens: list[Count] = []
+    output_lens: list[Count] = []
     errors: list[str | None] = []
-    latencies: list[float] = []
-    start_times: list[float] = []
-    spec_decode_num_drafts: NonNegativeInt | None = None
-    spec_decode_draft_tokens: NonNegativeInt | None = None
-    spec_decode_accepted_tokens: NonNegativeInt | None = None
+    latencies: list[Amount] = []
+    start_times: list[Amount] = []
+    spec_decode_num_drafts: Count | None = None
+    spec_decode_draft_tokens: Count | None = None
+    spec_decode_accepted_tokens: Count | None = None
 
     @model_validator(mode="after")
     def aligned(self) -> Self:
@@ -72,7 +79,9 @@ def recognises(path: Path) -> bool:
 
 
 def sources(path: Path) -> list[Source]:
-    return [Source(digest_of(it), partial(_land, path, it)) for it in json_documents(path)]
+    return [
+        Source(digest_of(it), partial(_land, path, it)) for it in json_documents(path, lower_keys)
+    ]
 
 
 def _land(path: Path, document: Row, stage: Stage) -> Run:

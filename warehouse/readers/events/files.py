@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.events.lines import Block
-from inferhouse.warehouse.readers.files import LONGEST_LINE, open_bytes
+from inferhouse.warehouse.readers.files import LONGEST_LINE, TOO_LONG, open_bytes
 
 BLOCK_BYTES = 2**23
 EDGE_BYTES = 4096
@@ -65,11 +65,10 @@ class LogFile:
             file.seek(segment.end_byte)
             while not self.torn and (data := file.read(BLOCK_BYTES) + file.readline(LONGEST_LINE)):
                 tail = data[data.rfind(b"\n") + 1 :]
-                if len(tail) >= LONGEST_LINE:
+                if (returns := b"}\r{" in tail) or len(tail) >= LONGEST_LINE:
                     line = segment.lines + data.count(b"\n") + 1
-                    raise InputError(
-                        f"{self.path}, line {line}", "longer than the limit of 16 MiB."
-                    )
+                    cause = "its lines end in CR alone. Save it with LF." if returns else TOO_LONG
+                    raise InputError(f"{self.path}, line {line}", cause)
                 if tail.strip() and not _complete(tail):
                     data, self.torn = data[: -len(tail)], True
                 if data:

@@ -1,6 +1,7 @@
 """Turn a log's lines into rows of `events`, many thousands at a time."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ PLAN = {
     "semantic_plan_digest": "VARCHAR",
     "scheduled_dp_metadata": "JSON",
 }
+UNUSUALLY_LONG = 2**16
 MARK = "spec_k_histogram"
 
 
@@ -70,6 +72,9 @@ def parse(db: Connection, block: Block, keep_corrupt: bool) -> pa.Table:
     numbers = np.flatnonzero(pc.binary_length(lines).to_numpy())
     lines = lines.take(numbers) if len(numbers) < len(lines) else lines
 
+    for row in np.flatnonzero(pc.binary_length(lines).to_numpy() > UNUSUALLY_LONG):
+        _refuse_if_deep(lines[row].as_py(), f"{block.path}, line {block.first_line + numbers[row]}")
+
     nests: list[str] = []
     table = _transform(db, lines, nests)
     while key := _new_nest(lines.filter(table["planless"].combine_chunks()), nests):
@@ -91,6 +96,14 @@ def parse(db: Connection, block: Block, keep_corrupt: bool) -> pa.Table:
     table = table.append_column("payload", lines.cast(pa.json_()))
     table = table.append_column("line", pa.array(block.first_line + numbers))
     return table.drop_columns(["fault", "planless"])
+
+
+def _refuse_if_deep(line: str, place: str) -> None:
+    try:
+        with suppress(ValueError):
+            json.loads(line)
+    except RecursionError as error:
+        raise InputError(place, "nested too deeply.") from error
 
 
 def _transform(db: Connection, lines: Any, nests: list[str]) -> pa.Table:

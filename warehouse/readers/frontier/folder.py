@@ -26,11 +26,11 @@ class Folder:
 
     @property
     def system_metrics(self) -> Path:
-        return self.metrics / "system_metrics.json"
+        return _saved(self.metrics / "system_metrics.json")
 
     @property
     def request_metrics(self) -> Path:
-        return self.metrics / "request_metrics.csv"
+        return _saved(self.metrics / "request_metrics.csv")
 
     @property
     def files(self) -> list[Path]:
@@ -81,4 +81,10 @@ def _folder(run: Path, metrics: Path, alone: bool, sidecar: Path | None) -> Fold
 
 
 def _first(*paths: Path) -> Path | None:
-    return next((path for path in paths if path.is_file()), None)
+    return next((path for path in map(_saved, paths) if path.is_file()), None)
+
+
+def _saved(path: Path) -> Path:
+    """The file, or its gzip if only that is there."""
+    packed = Path(f"{path}.gz")
+    return packed if packed.is_file() and not path.exists() else path

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferhouse.warehouse.readers.files import LONGEST_LINE
+from inferhouse.warehouse.readers.files import LONGEST_LINE, open_bytes
 
 EXCERPTS = 20
 PRESSURE = (b"[MEMORY_PRESSURE]", b"FRONTIER_MEMORY_OOM", b"ut of memory", b"MemoryError")
@@ -24,7 +24,7 @@ class Logs:
 def scan(paths: list[Path]) -> Logs:
     logs = Logs()
     for path in paths:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             while chunk := file.read(2**24) + file.readline(LONGEST_LINE):
                 pressure = _lines(chunk, *PRESSURE)
                 logs.pressure_count += len(pressure)
@@ -36,7 +36,7 @@ def scan(paths: list[Path]) -> Logs:
                         logs.start_up = {
                             key: int(value) if value else None for key, value in fields
                         }
-                if path.name == "stderr.log" and chunk.strip():
+                if path.name.startswith("stderr") and chunk.strip():
                     logs.last_error = _text(chunk.rstrip().rpartition(b"\n")[2])
     return logs
 

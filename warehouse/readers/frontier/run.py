@@ -4,11 +4,13 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+from pydantic import BaseModel
 
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers import requests, traces
-from inferhouse.warehouse.readers.files import digest, json_documents
+from inferhouse.warehouse.readers.fields import Count, at
+from inferhouse.warehouse.readers.files import digest, json_documents, validating
 from inferhouse.warehouse.readers.frontier import logs, memory, metrics
 from inferhouse.warehouse.readers.frontier.folder import Folder, find
 from inferhouse.warehouse.stage import Stage
@@ -17,6 +19,14 @@ from inferhouse.warehouse.tables.runs import Run
 
 LARGEST_TRACE = 2**25
 """Bytes of trace up to which an import also draws the capacity curve."""
+
+
+class Claims(BaseModel):
+    """What system_metrics.json counts."""
+
+    total: Count | None = at("simulation_metadata", "total_requests")
+    completed: Count | None = at("simulation_metadata", "completed_requests")
+    preemptions: Count | None = at("preemption_statistics", "total_preemption_events")
 
 
 def sources(path: Path, sidecar: Path | None = None) -> list[Source]:
@@ -57,13 +67,14 @@ def _land(folder: Folder, stage: Stage) -> Run:
         unavailable = "Prefix caching was off." if off else "No request has cache values."
     elif not folder.sidecar:
         unavailable = "The token ratio needs a sidecar, and none was found. Give --sidecar."
-    reported = (system.get("preemption_statistics") or {}).get("total_preemption_events")
+    with validating(folder.system_metrics):
+        claims = Claims.model_validate(system)
     totals = requests.land(
         stage,
         table,
         basis="simulated",
-        total_requests=(system.get("simulation_metadata") or {}).get("total_requests") or None,
-        preemptions=max(log.preemptions, reported or 0) or reported,
+        total_requests=claims.total or None,
+        preemptions=max(log.preemptions, claims.preemptions or 0) or claims.preemptions,
         kv_blocks=kv_blocks,
         kv_blocks_source=planner["derived"]["source"],
         unavailable=unavailable,
@@ -80,13 +91,10 @@ def _land(folder: Folder, stage: Stage) -> Run:
             f"Frontier clipped {clipped:,} prompts to fit its max_tokens. The token ratio is over "
             "the clipped lengths."
         )
-    if (claimed := system.get("simulation_metadata", {}).get("completed_requests")) not in (
-        None,
-        totals["completed_requests"],
-    ):
+    if claims.completed not in (None, completed := totals["completed_requests"] or 0):
         run.warnings.append(
-            f"{folder.system_metrics.name} claims {claimed:,} completed requests, and "
-            f"{folder.request_metrics.name} has latencies for {totals['completed_requests']:,}."
+            f"{folder.system_metrics.name} claims {claims.completed:,} completed requests, and "
+            f"{folder.request_metrics.name} has latencies for {completed:,}."
         )
     return run
 
