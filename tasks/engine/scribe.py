@@ -23,6 +23,7 @@ from . import p0
 PIPE_BYTES = 2**20
 PAUSE_S = 0.01
 WITHOUT_REFERENCES = 2  # The fastest version of marshal.
+ENCODE = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Log:
@@ -51,58 +52,71 @@ class Log:
 
     def tell(self, *call: Any) -> None:
         """Call the `Scribe` method of this name, with these arguments."""
-        self.pipe.write(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES))
+        # Wrapped twice, so that the scribe reads it in one piece.
+        marshal.dump(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES), self.pipe)
         self.pipe.flush()
+
+
+def _members(**fields: Any) -> str:
+    """The inside of a JSON object. What steps repeat is encoded once."""
+    return ENCODE(fields)[1:-1]
+
+
+class Batch:
+    """What follows from a plan. A wish is a request's key and k."""
+
+    def __init__(self, plan: p0.Plan, wishes: list[tuple[str, int]]) -> None:
+        self.names, self.ks, self.summary = list(plan.names), plan.k_of_each(), p0.summarise(plan)
+        self.planned = _members(**self.summary)
+        keys, wished = [key for key, _ in wishes], [k for _, k in wishes]
+        self.drafts = _members(keys=keys, requested_k=wished, k=self.ks)
 
 
 class Scribe:
     def __init__(self, constants: dict[str, Any], out: TextIO) -> None:
-        self.constants, self.out = constants, out
+        self.constants, self.out = _members(**constants), out
         self.now = self.idle_at = 0.0
         self.step = 0
-        self.in_flight: deque[tuple[int, float, p0.Plan, list[tuple[str, int]]]] = deque()
+        self.in_flight: deque[tuple[int, float, Batch]] = deque()
 
     def replan(self, plan: tuple[Any, ...], wishes: list[tuple[str, int]]) -> None:
-        """Steps repeat a plan until a request comes or goes. A wish is a request's key and k."""
-        self.plan, self.wishes = p0.Plan(*plan), wishes
-        self.summary = p0.summarise(self.plan)
+        """Steps repeat a plan until a request comes or goes."""
+        self.batch = Batch(p0.Plan(*plan), wishes)
 
     def schedule(self, started: float) -> None:
-        self._write("schedule", step=self.step, **self.summary)
-        self.in_flight.append((self.step, started, self.plan, self.wishes))
+        self._write("schedule", self.batch.planned, step=self.step)
+        self.in_flight.append((self.step, started, self.batch))
         self.step += 1
 
     def execute(self, rank: int, dp_metadata: dict[str, Any] | None) -> None:
-        summary = self.summary | {"scheduled_dp_metadata": dp_metadata}
-        self._write("execute", step=self.step, rank=rank, **summary)
+        planned = self.batch.planned
+        if dp_metadata:
+            planned = _members(**self.batch.summary | {"scheduled_dp_metadata": dp_metadata})
+        self._write("execute", planned, step=self.step, rank=rank)
         self.step += 1
 
     def result(self, before: list[int], after: list[int], ran: list[str], sizes: list[int]) -> None:
         """Of the oldest step in flight: its answers' lengths, and the tokens sampled for each."""
-        step, started, plan, wishes = self.in_flight.popleft()
-        sampled = dict(zip(ran, sizes, strict=False))
-        ks, emitted = plan.k_of_each(), list(map(sub, after, before))
+        step, started, batch = self.in_flight.popleft()
+        sampled = map(dict(zip(ran, sizes, strict=False)).get, batch.names)
+        emitted = list(map(sub, after, before))
         # Under async scheduling a step starts when the one before it ends.
         started, self.idle_at = max(started, self.idle_at), self.now
         self._write(
             p0.STEP_RESULT,
+            batch.drafts,
             step=step,
             duration_s=self.now - started,
-            keys=[key for key, _ in wishes],
-            requested_k=[k for _, k in wishes],
-            k=ks,
-            # An ended request verifies nothing, and drafts past a stop token are not accepted.
-            verified=[n and k for k, n in zip(ks, emitted, strict=True)],
-            accepted=[
-                n and min(n, sampled[name] - 1) for name, n in zip(plan.names, emitted, strict=True)
-            ],
+            # An ended request verifies nothing, and one cut at a stop token has no bonus token.
+            verified=[n and k for k, n in zip(batch.ks, emitted, strict=True)],
+            accepted=[n and n - (n == size) for n, size in zip(emitted, sampled, strict=True)],
             emitted=emitted,
-            decoding=[had > 0 for had in before],
+            decoding=list(map(bool, before)),
         )
 
-    def _write(self, event: str, **fields: Any) -> None:
-        line = {**self.constants, "event": event, "monotonic_s": self.now, **fields}
-        self.out.write(json.dumps(line, separators=(",", ":")) + "\n")
+    def _write(self, event: str, repeated: str, **fields: Any) -> None:
+        own = _members(event=event, monotonic_s=self.now, **fields)
+        self.out.write(f"{{{self.constants},{own},{repeated}}}\n")
 
 
 class Unhurried(io.FileIO):
@@ -119,5 +133,5 @@ if __name__ == "__main__":
     pipe = io.BufferedReader(Unhurried(0), PIPE_BYTES)
     with suppress(EOFError):
         while True:
-            scribe.now, (method, *facts) = marshal.load(pipe)
+            scribe.now, (method, *facts) = marshal.loads(marshal.load(pipe))
             getattr(scribe, method)(*facts)
