@@ -3,7 +3,7 @@
     python benchmarks/cache_imports.py frontier RUN_DIR [--rows 1000000]
     python benchmarks/cache_imports.py curve MOONCAKE_TRACE [--times 100]
 
-The first repeats a real Frontier run's rows. The second needs `kvcache-simulator` on PATH.
+The first repeats a real Frontier run's rows. The second installs kvcache-simulator for itself.
 """
 
 import argparse
@@ -17,6 +17,10 @@ from itertools import cycle
 from pathlib import Path
 
 from common import INFERHOUSE, show, timed
+
+from inferhouse.tasks.environments import environment
+
+PEER = "kvcache-simulator==0.1.3"
 
 
 def plain_script(run):
@@ -37,7 +41,7 @@ def plain_script(run):
     print(json.dumps([{"block_hit_ratio": hits / queries, "token_hit_ratio": hit_tokens / tokens}]))
 
 
-def frontier(source, rows, scratch):
+def frontier(source, rows, scratch, warehouse):
     run = shutil.copytree(source, scratch / "run", copy_function=shutil.copyfile)
     (run / "fixture/trace.csv").unlink()
     for path, header in (
@@ -50,9 +54,10 @@ def frontier(source, rows, scratch):
             file.writelines(lines[:header])
             file.writelines(f"{a}{n}{b}" for n, (a, b) in zip(range(rows), cycle(around_id)))
     theirs = timed(sys.executable, __file__, "plain-script", run)
-    ours = timed(INFERHOUSE, "import", run, "--warehouse", scratch / "warehouse")
+    ours = timed(INFERHOUSE, "import", run, "--warehouse", warehouse)
     query = "SELECT block_hit_ratio, token_hit_ratio FROM cache_summary"
-    ratios = timed(INFERHOUSE, "sql", query, "--format=json", "--warehouse", scratch / "warehouse")
+    query += f" WHERE run_id = '{ours.out.strip()}'"
+    ratios = timed(INFERHOUSE, "sql", query, "--format=json", "--warehouse", warehouse)
     assert json.loads(ratios.out) == json.loads(theirs.out)
     show({"DictReader script": theirs, "inferhouse import": ours})
 
@@ -67,7 +72,7 @@ def curve(source, times, scratch):
                 moved = {"timestamp": it["timestamp"] + lap * span, "hash_ids": fresh}
                 print(json.dumps(it | moved), file=file)
     peer = [
-        "kvcache-simulator",
+        environment(scratch / "peer", PEER).with_name("kvcache-simulator"),
         "run",
         "--model=llama-3.1-8b",
         "--block-size=512",
@@ -95,11 +100,12 @@ if __name__ == "__main__":
     parser.add_argument("source", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--times", type=int, default=100)
+    parser.add_argument("--warehouse", help="where `frontier` lands, to keep it")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         match args.what:
             case "frontier":
-                frontier(args.source, args.rows, Path(folder))
+                frontier(args.source, args.rows, Path(folder), args.warehouse or f"{folder}/w")
             case "curve":
                 curve(args.source, args.times, Path(folder))
             case _:

@@ -1,15 +1,18 @@
 """What the benchmarks share. It needs only the standard library, like a bare GPU host."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 INFERHOUSE = Path(sys.executable).with_name("inferhouse")
+PAGES = ("Overview", "Experts", "Speculation", "Judge", "Prefix cache")
 QWEN3_1_7B = {
     "num_hidden_layers": 28,
     "hidden_size": 2048,
@@ -49,9 +52,39 @@ def timed(*command, **options):
 def run_all(scripts, chosen):
     """Run the chosen scripts of this folder, or all, each under a heading."""
     for name in chosen or scripts:
-        script, *words = scripts[name]
+        script, *words = scripts[name]() if callable(scripts[name]) else scripts[name]
         print(f"\n## {name}", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(script), *words], check=True)
+
+
+@contextmanager
+def dashboard(warehouse, port=8599):
+    """A function that loads a page in Chromium and gives the seconds until it is drawn, and the
+    server's process id.
+    """
+    from playwright.sync_api import sync_playwright
+
+    words = [INFERHOUSE, "dashboard", f"--port={port}", "--warehouse", warehouse]
+    with ExitStack() as stack, sync_playwright() as play:
+        server = stack.enter_context(subprocess.Popen(words, stdout=-3, stderr=-3))
+        stack.callback(server.terminate)
+        time.sleep(4)
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        page = play.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        page.goto(f"http://127.0.0.1:{port}/sql")
+
+        def click(title):
+            start = time.perf_counter()
+            page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
+            page.wait_for_selector(f'[data-test-script-state=notRunning] h1:has-text("{title}")')
+            assert not page.get_by_test_id("stException").count()
+            return time.perf_counter() - start
+
+        def visit(title):
+            click("SQL")
+            return click(title)
+
+        yield visit, server.pid
 
 
 def show(runs):

@@ -3,16 +3,15 @@
     python benchmarks/scale.py SMALL_WAREHOUSE NEW_FOLDER [--runs 10000]
 
 The new warehouse repeats the small one's runs under fresh ids, so its figures measure nothing but
-speed. For many events, import a large log into the small one: runs with events are repeated
---event-copies times.
+speed. Runs with events are repeated --event-copies times. Each page opens on the small one's newest
+run, so land the largest last.
 """
 
 import argparse
 import shutil
 import statistics
-import subprocess
 import time
-from contextlib import ExitStack
+from datetime import timedelta
 from itertools import cycle
 from pathlib import Path
 
@@ -20,16 +19,13 @@ import duckdb
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from common import INFERHOUSE, timed
-from playwright.sync_api import sync_playwright
+from common import INFERHOUSE, PAGES, dashboard, timed
 
 from inferhouse.dashboard import overview
 from inferhouse.warehouse import reports
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.store import Warehouse
 from inferhouse.warehouse.tables import TABLES
-
-PORT = 8599
 
 
 def multiply(small, big, count, event_copies):
@@ -43,6 +39,7 @@ def multiply(small, big, count, event_copies):
     loaded = {}
     for number, run in enumerate(originals):
         (folder := big.layout.runs / (run_id := f"{number:012x}")).mkdir()
+        tables = [it.partition("/")[2] for it in run.parts if not it.endswith("/raw")]
         for path in (small.layout.runs / run.run_id).glob("*.parquet"):
             if path.stem != "run" and not TABLES[path.stem].indexed:
                 (folder / path.name).hardlink_to(path)
@@ -50,8 +47,8 @@ def multiply(small, big, count, event_copies):
             table = loaded.get(path) or loaded.setdefault(path, pq.read_table(path))
             own = {"run_id": run_id, "_part": f"{run_id}/{path.stem}"}
             if path.stem == "run":
-                own |= {"parts": [it.replace(run.run_id, run_id) for it in run.parts]}
-                own |= {"model": f"model-{number % 25}"}
+                own |= {"parts": [f"{run_id}/{it}" for it in tables]}
+                own |= {"model": f"model-{number % 25}", "landed_at": run.landed_at - timedelta(1)}
             for name, value in own.items():
                 table = table.set_column(
                     table.column_names.index(name), name, pa.array([value] * len(table))
@@ -98,28 +95,11 @@ def queries(big, runs):
 
 
 def browser(big):
-    words = [INFERHOUSE, "dashboard", f"--port={PORT}", "--warehouse", big.layout.root]
-    with ExitStack() as stack, sync_playwright() as play:
-        server = stack.enter_context(subprocess.Popen(words, stdout=subprocess.DEVNULL))
-        stack.callback(server.terminate)
-        time.sleep(4)
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        page = play.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
-        page.goto(f"http://127.0.0.1:{PORT}")
-
-        def visit(title):
-            page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
-            page.wait_for_selector(f'[data-test-script-state=notRunning] h1:has-text("{title}")')
-
-        for title in ("Experts", "Speculation", "Judge", "Prefix cache", "Overview"):
-            taken = []
-            for _ in range(4):
-                visit("SQL")
-                start = time.perf_counter()
-                visit(title)
-                taken.append(time.perf_counter() - start)
-            print(f"{title:14} first {taken[0]:.2f} s, warm {statistics.median(taken[1:]):.2f} s")
-        print(f"server {psutil.Process(server.pid).memory_info().rss / 2**20:.0f} MiB")
+    with dashboard(big.layout.root) as (visit, pid):
+        for title in PAGES:
+            first, *warm = (visit(title) for _ in range(4))
+            print(f"{title:14} first {first:.2f} s, warm {statistics.median(warm):.2f} s")
+        print(f"server {psutil.Process(pid).memory_info().rss / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":
@@ -142,3 +122,7 @@ if __name__ == "__main__":
         ):
             print(source, spread(lambda source=source: db.execute(f"FROM {source}").fetchall(), 3))
     browser(big)
+    for words in (["sql", "FROM cache_summary LIMIT 1"], ["label", routing, "--tag=t"], ["verify"]):
+        print(
+            f"inferhouse {words[0]} {timed(INFERHOUSE, *words, '--warehouse', args.big).seconds:.2f} s"
+        )

@@ -32,13 +32,14 @@ def plain_import(log):
 
 def imports(args, scratch):
     (logs := scratch / "logs").mkdir()
+    warehouse = args.warehouse or scratch / "w"
     events = cycle(map(json.loads, args.source.read_text().splitlines()))
     with (log := logs / args.source.name).open("w") as file:
         for step, event in enumerate(islice(events, args.events)):
             digest = hashlib.md5(str(step).encode()).hexdigest()
             fresh = dict.fromkeys(("ordered_plan_digest", "semantic_plan_digest"), digest)
             print(json.dumps(event | fresh | {"monotonic_s": step * 0.0173}), file=file)
-    runs = {"inferhouse import": timed(INFERHOUSE, "import", logs, "--warehouse", scratch / "w")}
+    runs = {"inferhouse import": timed(INFERHOUSE, "import", logs, "--warehouse", warehouse)}
     if args.events <= 2_000_000:  # Past that the script runs out of memory.
         runs = {
             "json.loads and PyArrow": timed(sys.executable, __file__, "plain-import", log)
@@ -79,6 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["import", "derive", "plain-import"])
     parser.add_argument("source", type=Path)
     parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--warehouse", help="where `import` lands, to keep it")
     parser.add_argument("--model")
     args = parser.parse_args()
     if args.what == "plain-import":

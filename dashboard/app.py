@@ -5,15 +5,18 @@ import streamlit as st
 
 from inferhouse.dashboard.layout import STUDIES
 from inferhouse.warehouse import text
-from inferhouse.warehouse.errors import VERIFY, InferhouseError
+from inferhouse.warehouse.errors import VERIFY, InferhouseError, UnknownRunError
 
 PAGES = {"overview": "Overview", **STUDIES, "sql": "SQL"}
+STYLE = ".stMainBlockContainer {padding-top: 4rem} textarea {font-family: monospace !important}"
 
 st.set_page_config(page_title="inferhouse", layout="wide")
 pages = [st.Page(f"screens/{name}.py", title=title) for name, title in PAGES.items()]
-st.html("<style>.stMainBlockContainer {padding-top: 4rem}</style>")
+st.html(f"<style>{STYLE}</style>")
 try:
     st.navigation(pages, position="top").run()
+except UnknownRunError:  # It was deleted after the page had listed it.
+    st.rerun()
 except InferhouseError as error:
     st.error(text.markdown(str(error)))
 except duckdb.Error as error:

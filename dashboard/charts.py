@@ -16,6 +16,10 @@ def base(rows: DataFrame, height: int = HEIGHT) -> Any:
     return alt.Chart(rows, height=height)
 
 
+def other_run(rows: DataFrame) -> Any:
+    return alt.Chart(rows).mark_line(color=RED, strokeDash=[5, 3], strokeWidth=2)
+
+
 def series(field: str, title: str | None = None) -> alt.Color:
     legend = alt.Legend(orient="top", title=title, symbolOpacity=1)
     return alt.Color(f"{field}:N", scale=alt.Scale(range=PALETTE), legend=legend)

@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 from pandas import DataFrame
 
+from inferhouse.dashboard import charts
 from inferhouse.dashboard.data import Reader, warehouse
 from inferhouse.warehouse import checks, dump, reports, text
 from inferhouse.warehouse.duck import Row, literal
@@ -26,7 +27,7 @@ class Shown(Reader):
 
     def __init__(self, run_id: str, other_id: str | None) -> None:
         super().__init__(run_id)
-        self.run, self.other_id = self.remember(lambda: self.db.find(run_id), "run"), other_id
+        self.run, self.other_id = self.db.find(run_id), other_id
 
     def measure(self, **options: Any) -> Row:
         measure = reports.study(self.run.study).measure
@@ -55,17 +56,29 @@ class Shown(Reader):
         found = self.remember(compare, "compare", other_id)
         st.subheader(f"Against {other_id}", anchor=False)
         for column, key in zip(st.columns(2, gap="large"), ("results", "settings"), strict=True):
-            rows = DataFrame(found[key]).rename(columns={"before": other_id, "after": "this run"})
+            rows = DataFrame(map(_legible, found[key]))
             with column:
                 st.caption("Figures" if key == "results" else "Settings that differ")
-                table(rows if key == "results" else rows.map(text.figure))
+                table(rows.rename(columns={"before": other_id, "after": "this run"}))
         if found["agreement"]:
             table(DataFrame(found["agreement"]))
 
     def panel(
-        self, title: str, meaning: str, query: str, chart: Callable[[DataFrame], Any] | None = None
+        self,
+        title: str,
+        meaning: str,
+        query: str,
+        chart: Callable[[DataFrame], Any] | None = None,
+        against: dict[str, str] | None = None,
     ) -> None:
-        """A chart, or else a table, with the query behind it and its rows to download."""
+        """A chart, or else a table, with the query behind it and its rows to download. `against`
+        has the channels in which to draw the other run over the chart.
+        """
+        layers = []
+        if against and (other := self.other_id):
+            theirs = Reader(other).frame(query.replace(self.run.run_id, other))
+            layers.append(charts.other_run(theirs).encode(**against))
+            meaning += f" The red dashes are run {other}."
         st.subheader(title, anchor=False)
         st.caption(meaning)
         rows = self.frame(query)
@@ -73,7 +86,7 @@ class Shown(Reader):
             st.info("None in this run.")
             return
         if chart:
-            st.altair_chart(chart(rows), alt=title)
+            st.altair_chart(sum(layers, chart(rows)), alt=title)
         else:
             table(rows)
         with st.expander("SQL and rows", type="compact"):
@@ -83,10 +96,12 @@ class Shown(Reader):
                 "Download CSV", lambda: self.csv(query), name, key=title, on_click="ignore"
             )
 
-    def section(self, sections: dict[str, Section], data: Row, key: str, chart: Any = None) -> Any:
+    def section(
+        self, sections: dict[str, Section], data: Row, key: str, chart: Any = None, **against: str
+    ) -> Any:
         """A report's section as a panel for `side_by_side`, or false if it has no rows."""
         section = sections[key]
-        return data[key] and (section.title, section.note, section.query(self.run), chart)
+        return data[key] and (section.title, section.note, section.query(self.run), chart, against)
 
     def side_by_side(self, *panels: Any) -> None:
         """A row of panels, each given as its arguments. False ones are left out."""
@@ -103,6 +118,17 @@ class Shown(Reader):
     def provenance(self) -> None:
         with st.expander("Provenance"):
             st.markdown(text.facts(reports.provenance(self.run)))
+
+
+def _legible(compared: Row) -> Row:
+    """As text, in the unit of the row's metric, and short enough for half a page."""
+    unit = compared.get("metric", "").rpartition(".")[2]
+    shown = {key: text.figure(value, unit) for key, value in compared.items()}
+    return shown | {
+        key: f"{shown[key][:8]}…{shown[key][-14:]}"
+        for key in ("before", "after")
+        if len(shown[key]) > 24
+    }
 
 
 def table(rows: DataFrame, special: dict[str, Any] | None = None) -> None:

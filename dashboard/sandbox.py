@@ -12,6 +12,7 @@ import duckdb
 import psutil
 import pyarrow as pa
 
+from inferhouse.warehouse import views
 from inferhouse.warehouse.duck import Connection, literal
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.layout import Layout
@@ -20,6 +21,7 @@ from inferhouse.warehouse.snapshot import Snapshot
 SECONDS, MEMORY_MIB, ROWS, RESULT_MIB, LONGEST_QUERY = 20, 512, 10_000, 32, 20_000
 # Some table functions write files or change settings, even inside a SELECT.
 TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree", "read_parquet"}
+TABLE_FUNCTIONS |= {f"{name}_of" for name in views.NAMES}
 
 
 def run(root: Path, query: str) -> pa.Table:

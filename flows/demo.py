@@ -12,6 +12,7 @@ from inferhouse.flows.speculation import speculation
 from inferhouse.tasks import samples
 from inferhouse.tasks.cache.params import CacheParams
 from inferhouse.tasks.judge.params import JudgeParams
+from inferhouse.tasks.progress import say
 from inferhouse.tasks.routing.params import RoutingParams
 from inferhouse.tasks.speculation.params import SpeculationParams
 
@@ -23,6 +24,7 @@ TAGS = ["demo"]
 @flow
 def demo(warehouse: Path | None = None) -> list[str]:
     """Run each study on a small real model. Returns the runs' ids."""
+    say("Running four studies on two small models, which the first demo downloads (3 GB).")
     experts = RoutingParams(
         model=MOE_MODEL,
         engine="torch",

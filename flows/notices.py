@@ -15,7 +15,6 @@ from prefect.artifacts import (
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 
-from inferhouse.tasks.params import StudyParams
 from inferhouse.warehouse import checks, reports
 from inferhouse.warehouse.store import Warehouse
 from inferhouse.warehouse.tables.operations import REGRESSIONS
@@ -50,8 +49,8 @@ def attach_report(warehouse: Warehouse, run: Run) -> None:
     create_markdown_artifact(link + report, f"{run.study}-report", f"inferhouse run {run.run_id}")
 
 
-def check(warehouse: Warehouse, run: Run, params: StudyParams) -> None:
-    found = checks.check(warehouse, run, checks.baseline_of(warehouse, run), params.min, params.max)
+def check(warehouse: Warehouse, run: Run) -> None:
+    found = checks.check(warehouse, run, checks.baseline_of(warehouse, run))
     if failed := [verdict for verdict in found["verdicts"] if not verdict.pop("passed")]:
         warehouse.amend(run, REGRESSIONS, failed)
         emit_event(

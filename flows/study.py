@@ -57,5 +57,5 @@ def conduct(study: ModuleType, params: EngineParams, folder_of_warehouse: Path |
     run = warehouse.snapshot(run_id).find(run_id)
     notices.attach_report(warehouse, run)
     if deployment.id:
-        step(notices.check, warehouse, run, params)
+        step(notices.check, warehouse, run)
     return run_id

@@ -35,9 +35,9 @@ class StudyParams(BaseModel):
     tag: list[str] = Field(default_factory=list)
     """A tag for the run. Repeat for more."""
     min: list[Assignment] = Field(default_factory=list)
-    """METRIC=VALUE that a deployed run must reach. Repeat for more."""
+    """METRIC=VALUE that `check` and a deployed run must reach. Repeat for more."""
     max: list[Assignment] = Field(default_factory=list)
-    """METRIC=VALUE that a deployed run must stay under. Repeat for more."""
+    """METRIC=VALUE that they must stay under. Repeat for more."""
 
 
 class EngineParams(StudyParams):

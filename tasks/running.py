@@ -54,7 +54,7 @@ def run_engine(
         for number, part in enumerate(parts):
             shards = unfinished(job, folder, part)
             python = python_for(job, part, params)
-            with status(f"Running {part or job.engine}") as show:
+            with status(f"Running {job.study} on {part or job.engine}") as show:
                 before = job.work * (job.shards - len(shards)) // job.shards
 
                 def hear(

@@ -90,7 +90,7 @@ AGREEMENT = """
 
 def _settings(run: Run) -> Iterator[tuple[str, Any]]:
     def flat(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) and text.known(value):
             yield key, value
         for inner, item in value.items() if isinstance(value, dict) else ():
             if not inner.endswith("_s") and inner != "mixed":  # Those are timings.
@@ -123,7 +123,9 @@ def check(
     least: Sequence[str] = (),
     most: Sequence[str] = (),
 ) -> Row:
-    """`least` and `most` hold METRIC=VALUE. A threshold replaces the baseline for its metric."""
+    """`least` and `most` hold METRIC=VALUE, and add to the run's own thresholds or replace them.
+    A threshold replaces the baseline for its metric.
+    """
     results = {it["metric"]: it for it in compare(warehouse, baseline or run, run)["results"]}
     verdicts = []
 
@@ -134,9 +136,10 @@ def check(
         verdicts.append(row | {"baseline_run_id": against and against.run_id})
 
     if run.status == "completed":
-        for higher, thresholds in ((True, least), (False, most)):
-            for metric, limit in _thresholds(thresholds, results):
-                hold(metric, limit, higher, None)
+        for side, given in (("min", least), ("max", most)):
+            thresholds = dict(_thresholds([*run.params.get(side, ()), *given], results))
+            for metric, limit in thresholds.items():
+                hold(metric, limit, side == "min", None)
         named = {verdict["metric"] for verdict in verdicts}
         for rule in RULES if baseline else ():
             for metric, it in results.items():
@@ -177,11 +180,12 @@ def _headline(run: Run, verdicts: list[Row], failed: list[Row]) -> str:
     if not verdicts:
         return f"{title} has no threshold, and no earlier run of its name to be held against."
     if not failed:
-        return f"{title} passed all {len(verdicts)} checks."
+        return f"{title} passed {text.counted(len(verdicts), 'check')}."
     return (
         f"{title} regressed: "
         + "; ".join(
-            f"{it['metric']} is {text.figure(it['value'])}, past {text.figure(it['limit_value'])}"
+            f"{it['metric']} is {text.figure(it['value'])}, "
+            f"past its limit of {text.figure(it['limit_value'])}"
             for it in failed
         )
         + "."

@@ -36,6 +36,10 @@ class InputError(InferhouseError):
         return f"{self.args[0]}: {self.args[1]}"
 
 
+class UnknownRunError(InferhouseError):
+    """No run has this id or name."""
+
+
 class PassingError(InferhouseError):
     """A fault that another try may not meet."""
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from inferhouse.warehouse import duck, samples, views
 from inferhouse.warehouse.duck import Connection, Row, literal
-from inferhouse.warehouse.errors import VERIFY, InferhouseError
+from inferhouse.warehouse.errors import VERIFY, InferhouseError, UnknownRunError
 from inferhouse.warehouse.layout import Layout, commit_number, is_whole, pattern
 from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
@@ -54,12 +54,18 @@ class Snapshot:
     def define(self, query: str) -> None:
         """Create the views that a query needs."""
         described = bool(ASKS_FOR_SCHEMA.search(query))
-        for name in views.with_inputs(views.NAMES if described else views.named_in(query)):
+        of_one_run = views.named_in(" ".join(re.findall(r"(\w+)_of\b", query.lower())))
+        named = views.NAMES if described else views.named_in(query) + of_one_run
+        for name in views.with_inputs(named):
             if self.defined.isdisjoint({(name, True), (name, described)}):
                 own = views.VIEWS.get(name)
                 body = own.query if own else f"SELECT * EXCLUDE _part FROM ({self.scan(name)})"
                 views.define(self.db, name, body, described)
                 self.defined.add((name, described))
+        for name in of_one_run:
+            self.db.execute(
+                f"CREATE OR REPLACE MACRO {name}_of(it) AS TABLE FROM {name} WHERE run_id = it"
+            )
 
     def scan(self, table: str) -> str:
         """A query of a table's current rows."""
@@ -97,7 +103,7 @@ class Snapshot:
                 it=reference,
             ):
                 return [Run.from_row(row) for row in found]
-        raise InferhouseError(
+        raise UnknownRunError(
             f"No run in {self.layout.root} matches {reference!r}. `inferhouse runs` lists them."
         )
 

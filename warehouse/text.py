@@ -27,6 +27,14 @@ def spreadsheet(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
 
 
+def known(value: object) -> bool:
+    return bool(value) if isinstance(value, list | dict) else value is not None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def figure(value: object, column: str = "") -> str:
     match value:
         case None:
@@ -44,8 +52,7 @@ def figure(value: object, column: str = "") -> str:
         case list():
             return ", ".join(figure(item, column) for item in value)
         case dict():
-            known = ((key, item) for key, item in value.items() if item not in (None, [], {}))
-            return ", ".join(f"{key}={item}" for key, item in known)
+            return ", ".join(f"{key}={item}" for key, item in value.items() if known(item))
     return str(value)
 
 
@@ -70,5 +77,5 @@ def facts(row: Row) -> str:
     return "\n".join(
         f"- **{name.replace('_', ' ')}:** {markdown(figure(value, name))}"
         for name, value in row.items()
-        if value not in (None, [], {})
+        if known(value)
     )

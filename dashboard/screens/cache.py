@@ -111,6 +111,7 @@ shown.side_by_side(
         + " The dot is this run." * bool(summary["kv_blocks"]),
         cache.curve_query(shown.run, per_doubling=16),
         curve,
+        {"x": "capacity_blocks:Q", "y": "token_hit_ratio:Q", "detail": "rule:N"},
     ),
     data["reuse_over_time"]
     and (
@@ -164,7 +165,7 @@ shown.side_by_side(
         f"WHERE {shown.only} AND NOT completed\nORDER BY request_id\nLIMIT 1000",
     ),
 )
-if memory := list(cache.memory_sections(data))[1:]:
+if finished and (memory := list(cache.memory_sections(data))[1:]):
     st.subheader("Memory and pressure", anchor=False)
     st.markdown(memory[0])
     if excerpt := data.get("allocation_pressure_log_excerpt"):

@@ -20,7 +20,7 @@ def reliability(rows: DataFrame) -> Any:
     y = charts.percent("support", "How often it was right").scale(UNIT)
     ideal = charts.base(DataFrame({"confidence": [0, 1], "support": [0, 1]}), 320).encode(x, y)
     base = charts.base(rows, 320).encode(x, y, charts.series("engine"))
-    dots = base.mark_circle().encode(alt.Size("n:Q", legend=None), tooltip=list(rows))
+    dots = base.mark_circle(opacity=1).encode(alt.Size("n:Q", legend=None), tooltip=list(rows))
     return ideal.mark_line(color="gray", strokeDash=[4, 4]) + base.mark_line(strokeWidth=1) + dots
 
 
@@ -65,7 +65,10 @@ shown.opening(
 panel = partial(shown.section, judge.SECTIONS, data)
 for key in ("agreement", "flipped_rows"):
     shown.side_by_side(panel(key))
-shown.side_by_side(panel("reliability", reliability), panel("coverage", coverage))
+shown.side_by_side(
+    panel("reliability", reliability),
+    panel("coverage", coverage, x="answered_share:Q", y="top1:Q", detail="engine:N"),
+)
 for key in ("quality", "temperature", "position_bias", "speed"):
     shown.side_by_side(panel(key))
 if served := data["results"].get("vllm"):

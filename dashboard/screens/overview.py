@@ -27,7 +27,8 @@ if not reader.rows("SELECT 1 FROM runs LIMIT 1"):
 
 for start in range(0, min(MOST_CARDS, len(trends)), 4):
     for column, it in zip(st.columns(4), trends[start : start + 4], strict=False):
-        form, values = "{:.2f}" if it["metric"] == "mean_k" else "{:.1%}", it["trend"]
+        values, share = it["trend"], it["metric"] != "mean_k"
+        change = values[-1] - values[-2:][0]
         with column.container(border=True, height="stretch"):
             st.page_link(
                 f"screens/{it['study']}.py",
@@ -36,13 +37,13 @@ for start in range(0, min(MOST_CARDS, len(trends)), 4):
             )
             st.metric(
                 overview.HEADLINES[it["metric"]],
-                form.format(values[-1]),
-                form.format(values[-1] - values[-2]) if values[1:] else None,
+                f"{values[-1]:.1%}" if share else f"{values[-1]:.2f}",
+                (f"{100 * change:.1f} points" if share else f"{change:.2f}") if change else None,
                 delta_color="off",
                 chart_data=values if values[1:] else None,
             )
             model = (it["model"] or "no model").rpartition("/")[2]
-            st.caption(text.markdown(f"{model}, {it['runs']:,} run{'s' * (it['runs'] > 1)}"))
+            st.caption(text.markdown(f"{model}, {text.counted(it['runs'], 'run')}"))
 if len(trends) > MOST_CARDS:
     with st.expander(f"All {len(trends):,} studies and models"):
         rows = [it | {"latest": it["trend"][-1]} for it in trends]

@@ -117,6 +117,7 @@ with left:
         "The line is the mean over layers, the band their range, and the dashes an even router.",
         f"{curve}\nORDER BY top_k",
         coverage,
+        {"x": "top_k:Q", "y": "mean_mass:Q"},
     )
 with right:
     usual = ", ".join(str(row["top_k"]) for row in data["top_k_mass"])
@@ -137,12 +138,14 @@ shown.side_by_side(
         "Lower means that a layer leans on fewer experts.",
         f"SELECT layer, entropy_bits\nFROM expert_layers\n{within}\nORDER BY layer",
         by_layer("entropy_bits", "Entropy (bits)"),
+        {"x": "layer:O", "y": "entropy_bits:Q"},
     ),
     (
         "Imbalance",
         "The busiest expert over the layer's mean. 1 is even.",
         f"SELECT layer, imbalance\nFROM expert_layers\n{within}\nORDER BY layer",
         by_layer("imbalance", "Busiest / mean"),
+        {"x": "layer:O", "y": "imbalance:Q"},
     ),
 )
 plans.for_routing(shown, data)

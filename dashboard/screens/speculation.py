@@ -79,7 +79,7 @@ accepted = charts.percent("acceptance_rate", "Accepted")
 per_step = alt.Y("tokens_per_decode_step:Q", title="Tokens per decoding step")
 shown.side_by_side(
     panel("k_distribution", bars("k", "Draft length k", charts.percent("share", "Request-steps"))),
-    panel("every_k", bars("k", "Draft length k", per_step)),
+    panel("every_k", bars("k", "Draft length k", per_step), x="k:O", y="tokens_per_decode_step:Q"),
     data["k_over_time"]
     and (
         *speculation.SECTIONS["k_over_time"][:2],
@@ -88,7 +88,12 @@ shown.side_by_side(
     ),
 )
 shown.side_by_side(
-    panel("acceptance_by_position", bars("position", "Draft position", accepted)),
+    panel(
+        "acceptance_by_position",
+        bars("position", "Draft position", accepted),
+        x="position:O",
+        y="acceptance_rate:Q",
+    ),
     panel("acceptance_by_category", bars("category", "Category", accepted)),
 )
 shown.side_by_side(panel("acceptance_by_k"), panel("requested_against_granted"))

@@ -7,7 +7,6 @@ from pandas import DataFrame
 
 from inferhouse.dashboard import sandbox
 from inferhouse.dashboard.data import Reader, warehouse
-from inferhouse.dashboard.layout import table
 from inferhouse.warehouse import duck, dump, reference, text
 from inferhouse.warehouse.errors import InferhouseError
 
@@ -57,10 +56,10 @@ if query.strip():
         st.caption(
             f"The first {sandbox.ROWS:,} rows."
             if len(rows) > sandbox.ROWS
-            else f"{len(rows):,} rows."
+            else f"{text.counted(len(rows), 'row')}."
         )
         with duck.connect() as db:
             result = db.from_arrow(rows.slice(0, sandbox.ROWS))
-            table(result.df())
+            st.dataframe(result.df(), hide_index=True, placeholder="NULL")
             dump.to_csv(result, out := io.StringIO())
         st.download_button("Download CSV", out.getvalue(), "query.csv", on_click="ignore")

@@ -58,6 +58,8 @@ def import_(
                     landed.append(warehouse.land(source, name, tag or (), replace))
         for run, fresh in landed:
             announce(warehouse, run, fresh)
+            if not fresh and (name or tag):
+                say(f"Its name is now {run.name!r}, and its tags are {run.tags}.")
     warehouse.tidy()
     if failures:
         raise InferhouseError("\nerror: ".join(failures))

@@ -1,5 +1,6 @@
 """Commands that turn a run into a decision."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -99,6 +100,7 @@ def placement(
     plan = placement.plan(counts, gpus, slots, nodes, groups)
     if out:
         placement.write(plan, to or ("vllm" if out.suffix == ".npz" else "sglang"), out)
+        print(f"Wrote {out}.", file=sys.stderr)
     _show("Placement", plan, format)
 
 
@@ -139,6 +141,7 @@ def corpus(
     plan = corpus.plan(db, tokens, share)
     if out:
         corpus.write(plan, db.layout.raw(found.parts), out)
+        print(f"Wrote {out}.", file=sys.stderr)
     _show("Calibration corpus", plan, format)
 
 

@@ -67,8 +67,9 @@ def up(
 
     from inferhouse.flows import deployments
 
+    (swept := (inbox or root / "inbox").expanduser().absolute()).mkdir(parents=True, exist_ok=True)
     chores: dict[str, Row] = {
-        "inbox": {"parameters": {"folder": inbox and str(inbox.expanduser().absolute())}},
+        "inbox": {"parameters": {"folder": inbox and str(swept)}},
         "maintenance": {"parameters": {"keep_days": keep_days}},
         "sample": {
             "parameters": {"servers": sample or []},
@@ -95,9 +96,8 @@ def up(
             group.start("worker", "inferhouse", "worker", "--every-queue")
             page = "inferhouse", "dashboard", f"--port={dashboard_port}"
             group.start("dashboard", *page, ready_url=f"{dashboard}/_stcore/health")
-            say(
-                f"Dashboard: {dashboard}\nPrefect:   PREFECT_API_URL={url}\nLogs:      {group.logs}"
-            )
+            say(f"Dashboard: {dashboard}\nPrefect:   PREFECT_API_URL={url}")
+            say(f"Inbox:     {swept}\nLogs:      {group.logs}")
             while True:
                 group.pause()
 

@@ -33,6 +33,9 @@ def sql(
     snapshot.define(query)
     if (relation := snapshot.db.sql(query)) is not None:
         print_rows(relation, format)
+    if snapshot.db.execute("FROM duckdb_tables").fetchall():
+        kept = f"Make lasting ones in {snapshot.layout.catalog}."
+        print(f"Warning: this command keeps no table. {kept}", file=sys.stderr)
     warn_of_damage(snapshot)
 
 

@@ -18,8 +18,6 @@ from inferhouse.warehouse.experts import stability
 from inferhouse.warehouse.readers.files import digest, json_lines
 
 BUILT_IN_CORPUS = Path(__file__).with_name("corpus.jsonl")
-FEWEST_FOR_A_CATEGORY = 5
-"""Prompts, on average, below which resampling understates the error."""
 
 
 def describe(params: RoutingParams) -> Job:
@@ -77,7 +75,7 @@ def has_enough(job: Job, folder: Path) -> bool:
     shards = [dict(np.load(output_path(folder, shard))) for shard in range(done)]
     counts = np.concat([shard["prompt_counts"].sum(1) for shard in shards])
     categories = [prompt["category"] for _, prompt in json_lines(folder / PROMPTS)]
-    if len(counts) < FEWEST_FOR_A_CATEGORY * max(4, len(set(categories))):
+    if len(counts) < stability.FEWEST_FOR_A_CATEGORY * max(4, len(set(categories))):
         return False
     error = stability.resample(counts, categories[: len(counts)], int(shards[0]["top_k"]))["error"]
     # The error is against the whole corpus, of which the sample is a part.

@@ -36,6 +36,8 @@ def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
     drafter = _drafter(params, model, job.engine_args.pop("speculative_config", {}))
     drafter.setdefault("num_speculative_tokens", max(1, policy.max_k))
     sweep = params.sweep and job.engine == "vllm"
+    if params.sweep and not sweep:
+        job.provenance["warnings"] = ["No k was timed, since --sweep needs --engine vllm."]
     job.settings = {
         "speculative_config": drafter,
         "most_k": max(DERIVED_K, drafter["num_speculative_tokens"]),

@@ -44,7 +44,7 @@ def plan(run: Run, db: Snapshot) -> Row:
     if not swept:
         headline = (
             "This run did not time each k, so it cannot say which pays. "
-            "`inferhouse run speculation --engine vllm --sweep` does."
+            "A run with --engine vllm --sweep does."
         )
     elif not any(row["k"] for row in chosen):
         best = max(swept, key=lambda row: row["speedup"] if row["k"] else 0)

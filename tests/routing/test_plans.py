@@ -153,6 +153,7 @@ def test_plans_are_scored_on_held_out_prompts_and_follow_the_mix(salient, comman
     exported = [json.loads(line)["token_ids"] for line in out.read_text().splitlines()]
     assert exported == [salient[row["prompt_id"]] for row in chosen]
     report = command("report", "latest", "--format=json").json
+    assert "experts gib" in command("plan", "precision", "latest", "--budget-gib=1").out
     assert report["settling"][-1]["mean_mass"] == pytest.approx(
         report["top_k_mass"][0]["mean_mass"]
     )

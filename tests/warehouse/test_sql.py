@@ -35,6 +35,7 @@ def test_what_cannot_run(ask, query, cause, tmp_path):
 
 def test_rows_and_time_are_limited(ask, monkeypatch):
     assert ask("SELECT sum(tokens) AS n FROM expert_counts").to_pylist() == [{"n": 10}]
+    assert len(ask("FROM expert_load_of('none')")) == 0
     assert len(ask("FROM range(10000000000)")) == sandbox.ROWS + 1
     monkeypatch.setattr(sandbox, "SECONDS", 1)
     with pytest.raises(InferhouseError, match="ran past 1 s"):

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from inferhouse.warehouse.duck import Row
 
 RESAMPLES = 100
+FEWEST_FOR_A_CATEGORY = 5
+"""Prompts, on average, below which resampling within categories understates the error."""
 Array = NDArray[Any]
 
 
@@ -21,13 +23,17 @@ def evenly(categories: Sequence[str]) -> Array:
 
 
 def resample(counts: Array, categories: Sequence[str], top_k: int) -> Row:
-    """Draw the prompts of `counts` [prompts, layers, experts] again within their categories.
+    """Draw the prompts of `counts` [prompts, layers, experts] again, within their categories if
+    those are large enough.
 
     `error` is how far 95% of the draws' mean top-k mass stays from the sample's own, so it includes
     the upward bias of a small sample. `hot_set_share` is how much of the top k they keep.
     """
     rng, draws = np.random.default_rng(0), np.ones((1 + RESAMPLES, len(counts)), np.float32)
-    for members in _members(categories):
+    groups = _members(categories)
+    if len(counts) < FEWEST_FOR_A_CATEGORY * len(groups):
+        groups = [np.arange(len(counts))]
+    for members in groups:
         chance = np.full(len(members), 1 / len(members))
         draws[1:, members] = rng.multinomial(len(members), chance, RESAMPLES)
     totals = np.tensordot(draws, counts.astype(np.float32), 1)

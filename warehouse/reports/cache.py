@@ -125,7 +125,7 @@ def headline(data: Row) -> str:
     total = summary["total_requests"]
     if summary["basis"] == "predicted":
         cache = f"An LRU cache of {size}" if size else "An unlimited cache"
-        return f"{cache} would hit {ratios}, over {total:,} requests."
+        return f"{cache} would hit {ratios}, over {text.counted(total, 'request')}."
     hits = f"The hit ratios are unavailable. {summary['unavailable']}"
     if ratios:
         hits = f"The cache{f' of {size}' if size else ''} hit {ratios}."

@@ -59,7 +59,7 @@ SECTIONS = {
     ),
     "reliability": Section(
         "Reliability",
-        "A calibrated judge is right as often as it is confident.",
+        "A calibrated judge is right (support) as often as it is confident.",
         """
         SELECT engine, n, confidence, support
         FROM judge_reliability WHERE {run} AND variant = 'served' ORDER BY engine, bin

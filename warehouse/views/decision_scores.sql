@@ -15,9 +15,9 @@ variants AS (
     UNION ALL
     SELECT *, 'held out' FROM labelled WHERE held_out
     UNION ALL
-    SELECT * EXCLUDE powers REPLACE ([p / list_sum(powers) FOR p IN powers] AS probs), 'rescaled'
+    SELECT * EXCLUDE powers REPLACE (powers.apply(lambda p: p / list_sum(powers)) AS probs), 'rescaled'
     FROM (
-        SELECT labelled.*, [p ** (1 / temperature) FOR p IN probs] AS powers
+        SELECT labelled.*, probs.apply(lambda p: p ** (1 / temperature)) AS powers
         FROM labelled JOIN judge_engines USING (run_id, engine)
         WHERE held_out AND temperature NOT NULL
     )
@@ -32,8 +32,8 @@ SELECT
     list_max(probs) AS confidence,
     target[list_position(probs, confidence)] AS support,
     (support = list_max(target))::INTEGER AS top1,
-    list_sum([t * ln(greatest(t, 1e-12) / greatest(probs[i], 1e-12)) FOR t, i IN target]) AS kl,
-    list_sum([abs(t - probs[i]) FOR t, i IN target]) / 2 AS tv,
-    list_sum([(t - probs[i]) ** 2 FOR t, i IN target]) AS brier,
+    list_sum(target.apply(lambda t, i: t * ln(greatest(t, 1e-12) / greatest(probs[i], 1e-12)))) AS kl,
+    list_sum(target.apply(lambda t, i: abs(t - probs[i]))) / 2 AS tv,
+    list_sum(target.apply(lambda t, i: (t - probs[i]) ** 2)) AS brier,
     least(14, floor(15 * confidence))::INTEGER AS bin
 FROM variants

@@ -17,7 +17,7 @@ SELECT
     one.family,
     one.probs,
     other.probs AS other_probs,
-    [abs(p - other.probs[i]) FOR p, i IN one.probs] AS abs_dp,
+    list_transform(one.probs, lambda p, i: abs(p - other.probs[i])) AS abs_dp,
     list_position(one.probs, list_max(one.probs))
         <> list_position(other.probs, list_max(other.probs)) AS flipped,
     list_max(one.probs) - list_sort(one.probs)[-2] AS margin,

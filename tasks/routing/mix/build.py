@@ -51,7 +51,7 @@ class Mixer:
                     {"category": category, "wanted": wanted, "prompts": len(rows), "tokens": tokens}
                 )
                 if len(rows) < wanted:
-                    lack = LACKS.get(category, "code that git does not ignore")
+                    lack = LACKS.get(category, "more source files")
                     if category == "agent" and not self.tokenizer.chat_template:
                         lack = "a chat template"
                     warnings.append(

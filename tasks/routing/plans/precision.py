@@ -60,7 +60,7 @@ def plan(traffic: Traffic, widths: Sequence[float], mean_bits: float, weights: i
         "score": score
         | {
             "mean_bits": float(bits.mean()),
-            "experts_gib": weights and bits.sum() * weights / 2**33,
+            "experts_gib": weights and float(bits.sum()) * weights / 2**33,
         },
         "layer_ids": traffic.layer_ids,
         "bits": bits.tolist(),
