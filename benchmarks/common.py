@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -39,10 +40,10 @@ class Timed:
 
 
 def timed(*command, **options):
-    """Run a command to its end: its wall time, its largest process's memory and its stdout."""
+    """Run a command to its end: its wall time, its largest process's memory and its last lines."""
     start = time.perf_counter()
     with subprocess.Popen(map(str, command), stdout=subprocess.PIPE, text=True, **options) as child:
-        out = child.stdout.read()
+        out = "".join(deque(child.stdout, 1000))
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"{command} failed:\n{out[-3000:]}")
@@ -76,7 +77,8 @@ def dashboard(warehouse, port=8599):
         def click(title):
             start = time.perf_counter()
             page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
-            page.wait_for_selector(f'[data-test-script-state=notRunning] h1:has-text("{title}")')
+            heading = "document.querySelector('[data-test-script-state=notRunning] h1')"
+            page.wait_for_function(f"() => {heading}?.innerText.trim() == '{title}'")
             assert not page.get_by_test_id("stException").count()
             return time.perf_counter() - start
 

@@ -123,6 +123,5 @@ if __name__ == "__main__":
             print(source, spread(lambda source=source: db.execute(f"FROM {source}").fetchall(), 3))
     browser(big)
     for words in (["sql", "FROM cache_summary LIMIT 1"], ["label", routing, "--tag=t"], ["verify"]):
-        print(
-            f"inferhouse {words[0]} {timed(INFERHOUSE, *words, '--warehouse', args.big).seconds:.2f} s"
-        )
+        done = timed(INFERHOUSE, *words, "--warehouse", args.big)
+        print(f"inferhouse {words[0]} {done.seconds:.2f} s")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from inferhouse.warehouse import text
+from inferhouse.warehouse import duck, dump, text
 
 
 def test_a_run_is_found_by_id_prefix_name_or_latest(command, counts_file):
@@ -39,6 +39,19 @@ def test_sql_formats(command):
     assert rows == [["n", "t", "x", "z", "q"], ["-1", "'=cmd()", "nan", "", 'a,"b']]
     assert "expert_coverage" in command("sql", "SHOW TABLES").out
     assert "nope" in command("sql", "SELECT nope FROM runs", fails=True).err
+
+
+@given(st.lists(st.text("a1,\"=-@\r\n\t '", max_size=4), min_size=1, max_size=3))
+def test_csv_keeps_text_and_runs_no_formula(cells):
+    def safe(cell):
+        runs = cell.startswith(tuple("=-@\r\t")) and not cell.removeprefix("-").isdigit()
+        return "'" * runs + cell
+
+    with duck.connect() as db:
+        columns = ", ".join(f'{duck.literal(cell)} AS "=c"' for cell in cells)
+        dump.to_csv(db.sql(f"SELECT {columns}"), out := io.StringIO(newline=""))
+    header, row = csv.reader(io.StringIO(out.getvalue(), newline=""))
+    assert (header[0], row) == ("'=c", list(map(safe, cells)))
 
 
 @pytest.mark.parametrize("words", [["--help"], ["sql", "FROM runs"], ["runs"]])

@@ -1,24 +1,38 @@
 """A query's rows as CSV or JSON, streamed."""
 
-import csv
 import json
+from collections.abc import Iterable
 from typing import TextIO
 
 from duckdb import DuckDBPyRelation
 
 from inferhouse.warehouse import duck
-from inferhouse.warehouse.text import spreadsheet
+
+NUMBER = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?|-inf|-nan"
 
 
 def to_csv(relation: DuckDBPyRelation, out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(spreadsheet, relation.columns))
-    numeric = [kind.id.endswith(("int", "integer", "double", "float")) for kind in relation.types]
-    texts = [place for place, is_number in enumerate(numeric) if not is_number]
-    for row in map(list, relation.select("COLUMNS(*)::VARCHAR").iter_rows()):
-        for place in texts:
-            row[place] = row[place] and spreadsheet(row[place])
-        writer.writerow(row)
+    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def cell(text: str, is_number: bool = False) -> str:
+        if not is_number:
+            runs = f"regexp_matches({text}, '^[-=+@\\t\\r]')"
+            runs += f" AND NOT regexp_full_match({text}, '{NUMBER}')"
+            safe = f"""if({runs}, '''', '') || {text}"""
+            quoted = f"""'"' || replace({safe}, '"', '""') || '"' """
+            text = f"""if(regexp_matches({text}, '[",\\r\\n]'), {quoted}, {safe})"""
+        return f"coalesce({text}, '')"
+
+    def line(cells: Iterable[str]) -> str:
+        return f"""coalesce(nullif(concat_ws(',', {", ".join(cells)}), ''), '""')"""
+
+    with duck.connect() as db:
+        header = line(cell(duck.literal(name)) for name in relation.columns)
+        print(db.execute(f"SELECT {header}").fetchall()[0][0], file=out)
+    numeric = (kind.id.endswith(("int", "integer", "double", "float")) for kind in relation.types)
+    lines = relation.select(line(cell(f"#{n}::VARCHAR", it) for n, it in enumerate(numeric, 1)))
+    for (row,) in lines.iter_rows():
+        out.write(f"{row}\n")
 
 
 def to_json(relation: DuckDBPyRelation, out: TextIO) -> None:

@@ -8,7 +8,6 @@ from inferhouse.warehouse.duck import Row
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 MARKUP = re.compile(r"[\\`*\[\]<>|&#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)(?!\d\d)|(?<=www)\.|@")
-FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?$)[=+\-@\t\r]")
 PERCENT = re.compile(r"(^|_)(mass|ratio|share|rate|top1|top1_ci|agreement)$")
 UNGROUPED = re.compile(r"(^|_)(id|pid|line|layer|experts?)$")
 
@@ -20,11 +19,6 @@ def printable(text: str) -> str:
 
 def markdown(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
-
-
-def spreadsheet(text: str) -> str:
-    """With an apostrophe before anything that a spreadsheet would run as a formula."""
-    return f"'{text}" if FORMULA.match(text) else text
 
 
 def known(value: object) -> bool:

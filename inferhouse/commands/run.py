@@ -83,6 +83,8 @@ def _study(name: str, params: StudyParams, emit_job: Path | None) -> None:
         _emit(import_module(f"inferhouse.tasks.{name}.job"), params, emit_job)
         return
     with _flows() as landed:
+        if getattr(params, "model", None):  # Seconds of importing, while Prefect's server starts.
+            import_module("transformers.models.auto.tokenization_auto")
         landed.append(getattr(import_module(f"inferhouse.flows.{name}"), name)(params))
 
 

@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, field_validator
+from pydantic import field_validator
 
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.readers import requests
-from inferhouse.warehouse.readers.fields import Amount, Count
-from inferhouse.warehouse.readers.files import digest, json_lines, lower_keys, start_of, validating
+from inferhouse.warehouse.readers.fields import Amount, AnyCase, Count
+from inferhouse.warehouse.readers.files import digest, json_lines, start_of, validating
 from inferhouse.warehouse.stage import Stage
 from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
@@ -18,11 +18,11 @@ from inferhouse.warehouse.tables.runs import Run
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1}
 
 
-class Tally(BaseModel):
+class Tally(AnyCase):
     value: Count | None
 
 
-class Duration(BaseModel):
+class Duration(AnyCase):
     value: Amount | None
     unit: str
 
@@ -41,7 +41,7 @@ class Duration(BaseModel):
 NO_COUNT, NO_DURATION = Tally(value=None), Duration(value=None, unit="s")
 
 
-class Metrics(BaseModel):
+class Metrics(AnyCase):
     time_to_first_token: Duration = NO_DURATION
     request_latency: Duration = NO_DURATION
     input_sequence_length: Tally = NO_COUNT
@@ -54,14 +54,14 @@ class Metrics(BaseModel):
     spec_decode_accepted_draft_tokens: Tally = NO_COUNT
 
 
-class Metadata(BaseModel):
+class Metadata(AnyCase):
     x_request_id: str | None = None
     request_start_ns: int | None = None
     benchmark_phase: str | None = None
     was_cancelled: bool = False
 
 
-class Record(BaseModel):
+class Record(AnyCase):
     metadata: Metadata
     metrics: Metrics
     error: dict[str, Any] | str | None = None
@@ -104,7 +104,7 @@ def sources(path: Path) -> list[Source]:
 
 def _land(path: Path, stage: Stage) -> Run:
     rows, warm_ups = [], 0
-    for line, value in json_lines(path, lower_keys):
+    for line, value in json_lines(path):
         with validating(f"{path}, line {line}"):
             record = Record.model_validate(value)
         if (record.metadata.benchmark_phase or "").lower() == "warmup":

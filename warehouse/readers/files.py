@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedIOBase
@@ -19,9 +19,6 @@ LARGEST_DOCUMENT = 2**29
 TOO_LONG = f"longer than the limit of {LONGEST_LINE // 2**20} MiB."
 NOT_UTF_8 = "not UTF-8 text. Save the file as UTF-8."
 NOT_SPACE = re.compile(r"\S")
-
-Hook = Callable[[dict[str, Any]], dict[str, Any]] | None
-"""Applied to every object, nested ones too."""
 
 
 def digest(*paths: Path) -> str:
@@ -50,20 +47,19 @@ def lower_keys(mapping: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower(): item for key, item in mapping.items()}
 
 
-def json_lines(path: Path, hook: Hook = None) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object of a JSON Lines file, with its line number, and its own keys in lower case."""
-    decoder = json.JSONDecoder(object_hook=hook)
     with open_bytes(path) as file:
         for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
             if line.strip(b"\xef\xbb\xbf \t\r\n"):
-                yield number, _object(line, f"{path}, line {number}", decoder)
+                yield number, _object(line, f"{path}, line {number}")
 
 
-def _object(line: bytes, place: str, decoder: json.JSONDecoder) -> dict[str, Any]:
+def _object(line: bytes, place: str) -> dict[str, Any]:
     if len(line) > LONGEST_LINE:
         raise InputError(place, TOO_LONG)
     try:
-        value = decoder.decode(line.decode("utf-8-sig"))
+        value = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(place, NOT_UTF_8) from error
     except RecursionError as error:
@@ -83,17 +79,17 @@ def start_of(path: Path) -> bytes:
     return b""
 
 
-def json_documents(path: Path, hook: Hook = None) -> list[dict[str, Any]]:
+def json_documents(path: Path, any_case: bool = False) -> list[dict[str, Any]]:
     """The objects of a JSON file: one, or several that were appended to it."""
     with open_bytes(path) as file:
         data = file.read(LARGEST_DOCUMENT + 1)
     if len(data) > LARGEST_DOCUMENT:
         raise InputError(path, f"larger than the limit of {LARGEST_DOCUMENT // 2**20} MiB.")
-    documents = []
+    documents, decoder = [], json.JSONDecoder(object_hook=lower_keys if any_case else None)
     try:
         text, at = data.decode("utf-8-sig"), 0
         while start := NOT_SPACE.search(text, at):
-            document, at = json.JSONDecoder(object_hook=hook).raw_decode(text, start.start())
+            document, at = decoder.raw_decode(text, start.start())
             documents.append(document)
     except RecursionError as error:
         raise InputError(path, "nested too deeply.") from error

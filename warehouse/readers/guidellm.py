@@ -14,7 +14,6 @@ from inferhouse.warehouse.readers.fields import Amount, Count, at
 from inferhouse.warehouse.readers.files import (
     digest_of,
     json_documents,
-    lower_keys,
     start_of,
     validating,
 )
@@ -68,7 +67,9 @@ def recognises(path: Path) -> bool:
 
 
 def sources(path: Path) -> list[Source]:
-    benchmarks = json_documents(path, lower_keys)[0].get("benchmarks")
+    # A report as GuideLLM wrote it keeps its keys, some of which are the user's own.
+    reports = (json_documents(path, any_case)[0] for any_case in (False, True))
+    benchmarks = next((it["benchmarks"] for it in reports if "benchmarks" in it), None)
     if not benchmarks or not isinstance(benchmarks, list):
         raise InputError(path, "this GuideLLM report has no benchmarks.")
     return [

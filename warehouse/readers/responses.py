@@ -14,7 +14,6 @@ from inferhouse.warehouse.readers.fields import Count
 from inferhouse.warehouse.readers.files import (
     digest,
     json_documents,
-    lower_keys,
     start_of,
     validating,
 )
@@ -60,7 +59,7 @@ def sources(path: Path) -> list[Source]:
 
 def _land(path: Path, stage: Stage) -> Run:
     histogram: Counter[outcomes.Outcome] = Counter()
-    documents = json_documents(path, lower_keys)
+    documents = json_documents(path, any_case=True)
     for number, response in enumerate(documents, 1):
         if found := (response.get("metrics") or {}).get("speculative_decoding"):
             with validating(f"{path}, response {number}"):

@@ -79,16 +79,14 @@ def recognises(path: Path) -> bool:
 
 
 def sources(path: Path) -> list[Source]:
-    return [
-        Source(digest_of(it), partial(_land, path, it)) for it in json_documents(path, lower_keys)
-    ]
+    return [Source(digest_of(it), partial(_land, path, it)) for it in json_documents(path)]
 
 
 def _land(path: Path, document: Row, stage: Stage) -> Run:
     with validating(path):
-        result = Benchmark.model_validate(document)
+        result = Benchmark.model_validate(folded := lower_keys(document))
         summary = TypeAdapter(dict[str, float | None]).validate_python(
-            {key: value for key, value in document.items() if key.endswith("_ms")}
+            {key: value for key, value in folded.items() if key.endswith("_ms")}
         )
     latencies = [
         {"metric": ours}
@@ -113,7 +111,7 @@ def _land(path: Path, document: Row, stage: Stage) -> Run:
             }
         },
     )
-    settings = {key: document[key] for key in SETTINGS if key in document}
+    settings = {key: folded[key] for key in SETTINGS if key in folded}
     return Run(
         "cache",
         model=result.model_id,
