@@ -10,7 +10,8 @@ from pandas import DataFrame
 
 from inferhouse.dashboard import charts
 from inferhouse.dashboard.data import Reader, warehouse
-from inferhouse.warehouse import checks, dump, reports, text
+from inferhouse.dashboard.tables import table
+from inferhouse.warehouse import comparison, dump, reports, text
 from inferhouse.warehouse.duck import Row, literal
 from inferhouse.warehouse.reports.tables import Section
 
@@ -51,7 +52,7 @@ class Shown(Reader):
 
     def comparison(self, other_id: str) -> None:
         def compare() -> Row:
-            return checks.compare(warehouse(), Reader(other_id).db.find(other_id), self.run)
+            return comparison.compare(warehouse(), Reader(other_id).db.find(other_id), self.run)
 
         found = self.remember(compare, "compare", other_id)
         st.subheader(f"Against {other_id}", anchor=False)
@@ -129,25 +130,6 @@ def _legible(compared: Row) -> Row:
         for key in ("before", "after")
         if len(shown[key]) > 24
     }
-
-
-def table(rows: DataFrame, special: dict[str, Any] | None = None) -> None:
-    def column(name: str) -> Any:
-        label = name.replace("_", " ")
-        if text.PERCENT.search(name):
-            return st.column_config.NumberColumn(label, format="percent", step=0.001)
-        if name.endswith("abs_dp"):
-            return st.column_config.NumberColumn(label, format="%.2e")
-        if name.endswith("imbalance"):
-            return st.column_config.NumberColumn(label, format="%.3f")
-        if rows[name].dtype.kind in "fi" and not text.UNGROUPED.search(name):
-            return st.column_config.NumberColumn(label, format="localized")
-        return label
-
-    config = {name: column(name) for name in rows.columns}
-    # The grid cuts digits off, and does not round.
-    rows = rows.round({name: 3 for name in rows.columns if text.PERCENT.search(name)})
-    st.dataframe(rows, hide_index=True, column_config=config | (special or {}), placeholder="n/a")
 
 
 def choose_run(study: str, first_command: str) -> Shown:

@@ -9,7 +9,8 @@ import streamlit as st
 from pandas import DataFrame
 
 from inferhouse.dashboard import charts
-from inferhouse.dashboard.layout import Shown, table
+from inferhouse.dashboard.layout import Shown
+from inferhouse.dashboard.tables import table
 from inferhouse.tasks import models
 from inferhouse.tasks.cache import plan as cache_plan
 from inferhouse.tasks.routing.plans import corpus, precision, prune, traffic

@@ -21,12 +21,12 @@ from prefect.workers.process import ProcessWorker
 
 from inferhouse.flows import queues
 from inferhouse.flows.notices import REGRESSED
+from inferhouse.tasks.engine.job import STUDIES
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InferhouseError, InputError
 from inferhouse.warehouse.readers.files import digest_of, validating
 
 BUILT_IN = Path(__file__).with_name("prefect.yaml")
-STUDIES = ("routing", "speculation", "judge", "cache")
 HEARTBEAT_S = 30
 FOLDER_OR_ID = ("model", "draft_model", "adapter")
 PAYLOAD = """{"event": {{ event.event | tojson }}, "resource": {{ event.resource.id | tojson }},

@@ -96,6 +96,10 @@ def test_every_page_shows_the_demo(demo, page, command):
         expect(page.get_by_text(headline)).to_be_visible()
         expect(page.get_by_text("Provenance")).to_be_visible()
 
+        page.goto(f"/{study}?run={run_id}&against={run_id}")
+        expect(page.get_by_text("The red dashes are run").first).to_be_visible()
+        expect(page.get_by_text("Provenance")).to_be_visible()
+
     page.goto("/routing?plan=Pruning&prune=0.5")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download the plan").click()

@@ -5,7 +5,8 @@ import streamlit as st
 
 from inferhouse.dashboard import charts, overview
 from inferhouse.dashboard.data import Reader
-from inferhouse.dashboard.layout import STUDIES, table
+from inferhouse.dashboard.layout import STUDIES
+from inferhouse.dashboard.tables import table
 from inferhouse.warehouse import text
 from inferhouse.warehouse.errors import VERIFY
 

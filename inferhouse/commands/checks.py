@@ -2,15 +2,15 @@
 
 from inferhouse.commands.options import Document, RunRef
 from inferhouse.commands.results import print_document
-from inferhouse.warehouse import checks
+from inferhouse.warehouse import checks, comparison
 from inferhouse.warehouse.store import Warehouse
 
 
 def compare(before: RunRef, after: RunRef, /, *, format: Document = "markdown") -> None:
     warehouse = Warehouse()
     find = warehouse.snapshot().find
-    found = checks.compare(warehouse, find(before), find(after))
-    print_document(found, checks.comparison_markdown, format)
+    found = comparison.compare(warehouse, find(before), find(after))
+    print_document(found, comparison.to_markdown, format)
 
 
 def check(
@@ -33,6 +33,6 @@ def check(
     find = warehouse.snapshot().find
     against = find(baseline) if baseline else checks.baseline_of(warehouse, find(run))
     found = checks.check(warehouse, find(run), against, min or (), max or ())
-    print_document(found, checks.check_markdown, format)
+    print_document(found, checks.to_markdown, format)
     if found["regressed"]:
         raise SystemExit(1)

@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+STUDIES = ("routing", "speculation", "judge", "cache")
 PACKAGE = "inferhouse_engine"
 PROMPTS = "prompts.jsonl"
 PROGRESS = "inferhouse: done "

@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import product
 from pathlib import Path
 
-from inferhouse.tasks.engine.job import PACKAGE, Job, Result, output_path
+from inferhouse.tasks.engine.job import PACKAGE, STUDIES, Job, Result, output_path
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.files import digest
 from inferhouse.warehouse.stage import Stage
@@ -15,7 +15,6 @@ from inferhouse.warehouse.store import Source
 from inferhouse.warehouse.tables.runs import Run
 
 UNKEPT = (PACKAGE, "claims", ".*")
-STUDIES = ("routing", "speculation", "judge", "cache")
 
 
 def recognises(path: Path) -> bool:
