@@ -56,13 +56,13 @@ class Shown(Reader):
 
         found = self.remember(compare, "compare", other_id)
         st.subheader(f"Against {other_id}", anchor=False)
-        for column, key in zip(st.columns(2, gap="large"), ("results", "settings"), strict=True):
-            rows = DataFrame(map(_legible, found[key]))
-            with column:
-                st.caption("Figures" if key == "results" else "Settings that differ")
-                table(rows.rename(columns={"before": other_id, "after": "this run"}))
+        sides = {"before": other_id, "after": "this run"}
+        table(DataFrame(map(_legible, found["results"])).rename(columns=sides))
         if found["agreement"]:
             table(DataFrame(found["agreement"]))
+        if settings := found["settings"]:
+            with st.expander(f"Settings that differ ({len(settings)})", len(settings) < 6):
+                table(DataFrame(map(_legible, settings)).rename(columns=sides))
 
     def panel(
         self,
@@ -122,14 +122,9 @@ class Shown(Reader):
 
 
 def _legible(compared: Row) -> Row:
-    """As text, in the unit of the row's metric, and short enough for half a page."""
+    """As text, in the unit of the row's metric."""
     unit = compared.get("metric", "").rpartition(".")[2]
-    shown = {key: text.figure(value, unit) for key, value in compared.items()}
-    return shown | {
-        key: f"{shown[key][:8]}…{shown[key][-14:]}"
-        for key in ("before", "after")
-        if len(shown[key]) > 24
-    }
+    return {key: text.figure(value, unit) for key, value in compared.items()}
 
 
 def choose_run(study: str, first_command: str) -> Shown:

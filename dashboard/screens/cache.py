@@ -13,7 +13,7 @@ from inferhouse.warehouse.reports import cache
 
 
 def curve(rows: DataFrame) -> Any:
-    x = alt.X("capacity_blocks:Q", title="Cache size (blocks)", scale=alt.Scale(type="log"))
+    x = alt.X("capacity_tokens:Q", title="Cache size (tokens)", scale=alt.Scale(type="log"))
     lines = (
         charts.base(rows, 320)
         .mark_line(interpolate="step-after")
@@ -26,14 +26,15 @@ def curve(rows: DataFrame) -> Any:
     )
     if not summary["kv_blocks"]:
         return lines
-    own = {"capacity_blocks": summary["kv_blocks"], "token_hit_ratio": summary["token_hit_ratio"]}
+    tokens = summary["kv_blocks"] * summary["block_size"]
+    own = {"capacity_tokens": tokens, "token_hit_ratio": summary["token_hit_ratio"]}
     mark = charts.base(DataFrame([own]), 320).encode(x)
     label = f"this run: {summary['kv_blocks']:,} blocks"
     return (
         lines
         + mark.mark_rule(color="gray", strokeDash=[4, 4])
         + mark.mark_text(text=label, color="gray", align="right", dx=-6, y=4)
-        + mark.mark_point(color=charts.RED, filled=True, size=110).encode(y="token_hit_ratio:Q")
+        + mark.mark_point(color=charts.GREEN, filled=True, size=110).encode(y="token_hit_ratio:Q")
     )
 
 
@@ -111,7 +112,7 @@ shown.side_by_side(
         + " The dot is this run." * bool(summary["kv_blocks"]),
         cache.curve_query(shown.run, per_doubling=16),
         curve,
-        {"x": "capacity_blocks:Q", "y": "token_hit_ratio:Q", "detail": "rule:N"},
+        {"x": "capacity_tokens:Q", "y": "token_hit_ratio:Q", "detail": "rule:N"},
     ),
     data["reuse_over_time"]
     and (
