@@ -114,7 +114,7 @@ curve = f"SELECT top_k, mean_mass, min_mass, max_mass\nFROM expert_slice_coverag
 with left:
     shown.panel(
         "Coverage",
-        "The line is the mean over layers, the band their range, and the grey dashes an even router.",
+        "The line is the mean over layers, and the band their range. Grey is an even router.",
         f"{curve}\nORDER BY top_k",
         coverage,
         {"x": "top_k:Q", "y": "mean_mass:Q"},
