@@ -177,6 +177,7 @@ def test_what_is_ambiguous_is_refused():
     for name, text, cause in (
         ("trace.csv", "arrived_at;num_prefill_tokens\n0;1.000\n", "line 2: .* units or thousands"),
         ("run/request_metrics.csv", METRICS.replace("7.25", "inf"), "line 3: .* finite"),
+        ("rows.csv", 'kind,question\nnoul,"Is it?\nnoul,Is it not?\n', "quotes do not pair up"),
         ("scheduler-pid1.jsonl", SAMPLES["scheduler-pid1.jsonl"].replace("\n", "\r"), "CR alone"),
     ):
         with pytest.raises(InputError, match=cause):

@@ -8,7 +8,7 @@ from duckdb import DuckDBPyRelation
 
 from inferhouse.warehouse import duck
 
-NUMBER = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?|-inf|-nan"
+NUMBER = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?"
 
 
 def to_csv(relation: DuckDBPyRelation, out: TextIO) -> None:

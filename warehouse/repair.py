@@ -72,7 +72,7 @@ def _unreadable(paths: list[Path]) -> list[Path]:
         try:
             with ParquetFile(path) as file:
                 file.scan_contents()
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowInvalid, OSError) as error:
             # Only Arrow's own complaints have no errno. The others say nothing of the content.
             if getattr(error, "errno", None) and path.exists():
                 raise

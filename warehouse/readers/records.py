@@ -126,7 +126,7 @@ class Csv(Records):
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         above, separator, names = self.header
         with self._lines() as lines:
-            reader = csv.reader(islice(lines, above + 1, None), delimiter=separator)
+            reader = csv.reader(islice(lines, above + 1, None), delimiter=separator, strict=True)
             for cells in reader:
                 line = above + 1 + reader.line_num
                 if not any(map(str.strip, cells)):
@@ -186,4 +186,4 @@ class Csv(Records):
             except UnicodeDecodeError as error:
                 raise InputError(self.path, NOT_UTF_8) from error
             except csv.Error as error:
-                raise InputError(self.path, f"a quote is never closed ({error}).") from error
+                raise InputError(self.path, f"its quotes do not pair up ({error}).") from error
