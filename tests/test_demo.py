@@ -44,7 +44,10 @@ def test_the_examples_answer_alike_in_each_client(version, demo, sql, catalog, t
     script = "".join(f"{query.rstrip(';')};\n.print --\n" for query in queries)
     shell = [*uv, "duckdb", "-readonly", "-bail", "-jsonlines", catalog]
     answers = subprocess.check_output(shell, input=script, text=True, cwd=tmp_path).split("--\n")
-    assert [len([*map(json.loads, answer.split("\n")[:-1])]) for answer in answers[:-1]] == counts
+    assert [len([json.loads(it) for it in rows.split("\n") if it]) for rows in answers] == [
+        *counts,
+        0,
+    ]
 
 
 def test_a_macro_gives_one_run_s_rows_of_its_view(demo, sql, catalog):

@@ -19,7 +19,8 @@ from inferhouse.warehouse.tables.operations import SERVER_SAMPLES
 from inferhouse.warehouse.tables.runs import RUN
 from inferhouse.warehouse.tables.table import Table
 
-OLDEST_CLIENT = "v1.0.0"
+OLDEST_CLIENT = "v1.3.0"
+"""An older layout stores lambdas in a syntax that DuckDB 2.0's shell warns of, on stdout."""
 STAMP = ".views"
 
 
