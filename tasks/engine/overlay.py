@@ -33,12 +33,26 @@ def _log(role: str, config: Any) -> Log | None:
     return Log(Path(folder), role, _policy(), config.parallel_config.data_parallel_index)
 
 
-def _plan(output: Any) -> p0.Plan | None:
-    """None for a step that runs nothing, or only warms up."""
-    for name in output.num_scheduled_tokens:
-        if not name.startswith(WARM_UP):
-            return p0.Plan.of(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
-    return None
+class Plans:
+    """An unchanged plan stays one object. A worker in the scheduler's process gets the very output
+    that the scheduler has just read, so it is read once.
+    """
+
+    output = last = None
+
+    def of(self, output: Any) -> p0.Plan | None:
+        """None for a step that runs nothing, or only warms up."""
+        if output is self.output:
+            return self.last
+        for name in output.num_scheduled_tokens:
+            if not name.startswith(WARM_UP):
+                plan = p0.Plan.of(output.num_scheduled_tokens, output.scheduled_spec_decode_tokens)
+                self.output, self.last = output, self.last if plan == self.last else plan
+                return self.last
+        return None
+
+
+_plan = Plans().of
 
 
 class Overlay(SyncScheduler):  # type: ignore[misc]
@@ -48,6 +62,7 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         if self.p0_policy and self.p0_policy.max_k and not self.num_spec_tokens:
             raise EngineError("The policy's max_k asks for drafts, and speculation is off.")
         self.p0_plan: p0.Plan | None = None
+        self.p0_counted: tuple[list[list[int]], list[str]] = [], []
         self.p0_in_flight: deque[tuple[Any, list[list[int]]]] = deque()
         # Without this table vLLM pads some new requests with drafts that escape any cap.
         if not getattr(self, "dynamic_sd_lookup", None):
@@ -76,7 +91,7 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
                 request.spec_token_ids = request.spec_token_ids[: request.p0_k]
         output = super().schedule(*args, **kwargs)
         if self.p0_log and (plan := _plan(output)):
-            if plan != self.p0_plan:
+            if plan is not self.p0_plan:
                 requests = [self.requests[name] for name in plan.names]
                 self.p0_plan, self.p0_answers = plan, [it._output_token_ids for it in requests]
                 self.p0_log.tell("replan", tuple(plan), [(it.p0_key, it.p0_k) for it in requests])
@@ -88,9 +103,12 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0][0] is scheduled):
             return super().update_from_output(scheduled, ran, *args, **kwargs)
         _, answers = self.p0_in_flight.popleft()
-        before, sampled = list(map(len, answers)), list(map(len, ran.sampled_token_ids or ()))
+        if answers is not self.p0_counted[0] or ran.req_ids != self.p0_counted[1]:
+            self.p0_counted = answers, list(ran.req_ids)
+            self.p0_log.tell("recount", list(map(len, answers)), ran.req_ids)
+        sampled = list(map(len, ran.sampled_token_ids or ()))  # A stop token cuts these short.
         result = super().update_from_output(scheduled, ran, *args, **kwargs)
-        self.p0_log.tell("result", before, list(map(len, answers)), ran.req_ids, sampled)
+        self.p0_log.tell("result", list(map(len, answers)), sampled)
         return result
 
 
@@ -121,7 +139,7 @@ class Worker:
             plan = None if kwargs.get("dummy_run") else _plan(scheduled)
             result = execute(scheduled, *args, **kwargs)
             if plan:
-                if plan != last:
+                if plan is not last:
                     log.tell("replan", tuple(last := plan), [])
                 log.tell("execute", self.rank, _dp_metadata(runner.execute_model_state))
             return result

@@ -1,8 +1,8 @@
 """Event logs, written by a process of their own.
 
 Digests and JSON would take 4% of a small model's step, in the engine's thread or in another that
-shares its GIL. So the engine sends bare facts down a pipe. What it has sent is written even if it
-hangs or is killed.
+shares its GIL. So the engine sends bare facts through a ring. What it has sent is written even if
+it hangs or is killed.
 """
 
 import io
@@ -16,18 +16,18 @@ from collections import deque
 from contextlib import suppress
 from operator import sub
 from pathlib import Path
+from select import select
 from typing import Any, TextIO
 
-from . import p0
+from . import p0, ring
 
-PIPE_BYTES = 2**20
-PAUSE_S = 0.01
+PAUSE_S = 0.05
 WITHOUT_REFERENCES = 2  # The fastest version of marshal.
 ENCODE = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Log:
-    """The engine's end of the pipe."""
+    """The engine's end of the ring."""
 
     def __init__(self, folder: Path, role: str, policy: p0.Policy | None, dp_rank: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,23 +38,26 @@ class Log:
             "policy_version": policy and policy.version,
             "dp_rank": dp_rank,
         }
+        memory = ring.create()
         with (folder / f"{role}-pid{os.getpid()}.jsonl").open("ab") as file:
             self.scribe = subprocess.Popen(
-                [sys.executable, "-m", __name__, json.dumps(constants)],
+                [sys.executable, "-m", __name__, str(memory), json.dumps(constants)],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                stdin=subprocess.PIPE,
+                stdin=subprocess.PIPE,  # It closes when the engine ends, and the scribe ends too.
                 stdout=file,
-                pipesize=PIPE_BYTES,
-                start_new_session=True,  # Ctrl-C is for the engine. This ends with its pipe.
+                pass_fds=[memory],
+                start_new_session=True,  # Ctrl-C is for the engine.
             )
-        assert self.scribe.stdin
-        self.pipe = self.scribe.stdin
+        self.send = ring.End(memory, self._pause).send
 
     def tell(self, *call: Any) -> None:
         """Call the `Scribe` method of this name, with these arguments."""
         # Wrapped twice, so that the scribe reads it in one piece.
-        marshal.dump(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES), self.pipe)
-        self.pipe.flush()
+        self.send(marshal.dumps(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES)))
+
+    def _pause(self) -> bool:
+        time.sleep(PAUSE_S)
+        return self.scribe.poll() is not None
 
 
 def _members(**fields: Any) -> str:
@@ -95,10 +98,17 @@ class Scribe:
         self._write("execute", planned, step=self.step, rank=rank)
         self.step += 1
 
-    def result(self, before: list[int], after: list[int], ran: list[str], sizes: list[int]) -> None:
+    def recount(self, lengths: list[int], ran: list[str]) -> None:
+        """Before a result of other requests than the last: their answers' lengths so far, and the
+        order in which the model ran them.
+        """
+        self.lengths, self.ran = lengths, ran
+
+    def result(self, after: list[int], sizes: list[int]) -> None:
         """Of the oldest step in flight: its answers' lengths, and the tokens sampled for each."""
         step, started, batch = self.in_flight.popleft()
-        sampled = map(dict(zip(ran, sizes, strict=False)).get, batch.names)
+        before, self.lengths = self.lengths, after
+        sampled = map(dict(zip(self.ran, sizes, strict=False)).get, batch.names)
         emitted = list(map(sub, after, before))
         # Under async scheduling a step starts when the one before it ends.
         started, self.idle_at = max(started, self.idle_at), self.now
@@ -119,19 +129,18 @@ class Scribe:
         self.out.write(f"{{{self.constants},{own},{repeated}}}\n")
 
 
-class Unhurried(io.FileIO):
-    """It pauses before each read, so that the engine seldom has a reader to wake."""
-
-    def readinto(self, buffer: Any) -> Any:
-        sys.stdout.flush()
-        time.sleep(PAUSE_S)
-        return super().readinto(buffer)
+def _pause() -> bool:
+    sys.stdout.flush()
+    return bool(select([sys.stdin], [], [], PAUSE_S)[0])
 
 
 if __name__ == "__main__":
-    scribe = Scribe(json.loads(sys.argv[1]), sys.stdout)
-    pipe = io.BufferedReader(Unhurried(0), PIPE_BYTES)
-    with suppress(EOFError):
-        while True:
-            scribe.now, (method, *facts) = marshal.loads(marshal.load(pipe))
-            getattr(scribe, method)(*facts)
+    end, scribe = ring.End(int(sys.argv[1]), _pause), Scribe(json.loads(sys.argv[2]), sys.stdout)
+    messages = io.BufferedReader(end, ring.SIZE)
+    try:
+        with suppress(EOFError):
+            while True:
+                scribe.now, (method, *facts) = marshal.loads(marshal.load(messages))
+                getattr(scribe, method)(*facts)
+    finally:
+        end.refuse()

@@ -172,6 +172,6 @@ class Engine:
                 }
             )
             yield 1
-        time.sleep(30 * PAUSE_S)  # An output says that the logs are complete too.
+        time.sleep(20 * PAUSE_S)  # An output says that the logs are complete too.
         with whole(output_path(folder, 0)) as draft:
             np.savez(draft, points=[json.dumps(row) for row in rows])

@@ -1,13 +1,18 @@
 import hashlib
+import io
 import json
+import os
+import random
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferhouse.tasks.engine import p0
+from inferhouse.tasks.engine import p0, ring, scribe
 from inferhouse.tasks.engine.job import EngineError
 
 
@@ -62,9 +67,10 @@ def test_every_step_is_logged_however_the_engine_ends(end, tmp_path):
         log = scribe.Log(pathlib.Path(), "scheduler", None, 0)
         plan = p0.Plan.of(dict(a=4, b=1), dict(a=[7, 7, 7]))
         log.tell("replan", tuple(plan), [("x", 3), ("y", 0)])
-        for _ in range(3000):
+        log.tell("recount", [5, 0], ["b", "a"])
+        for step in range(3000):
             log.tell("schedule", 0)
-            log.tell("result", [5, 0], [7, 0], ["b", "a"], [1, 4])
+            log.tell("result", [7 + 2 * step, 0], [1, 4])
         {end}
     """
     # The scribe shares stderr, so this returns when it has ended too.
@@ -75,3 +81,27 @@ def test_every_step_is_logged_however_the_engine_ends(end, tmp_path):
     assert events[-2]["spec_k_histogram"] == {"3": 1}
     outcome = {"keys": ["x", "y"], "verified": [3, 0], "accepted": [2, 0], "emitted": [2, 0]}
     assert events[-1].items() >= outcome.items()
+
+
+def test_a_ring_carries_messages_of_any_size_in_order():
+    drawn, memory, done = random.Random(0), ring.create(), threading.Event()
+    sizes = [*drawn.choices(range(100_000), k=100), 2 * ring.SIZE + 1, 1]
+    messages = [drawn.randbytes(size) for size in sizes]
+    writer, reader = (ring.End(memory, lambda: done.wait(0.001)) for _ in range(2))
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit(io.BufferedReader(reader, ring.SIZE).read, sum(sizes) + 1)
+        for message in messages:
+            writer.send(message)
+        done.set()
+    assert received.result() == b"".join(messages)
+
+
+def test_the_engine_hears_of_a_log_that_cannot_be_written(tmp_path, capfd):
+    (tmp_path / f"worker-pid{os.getpid()}.jsonl").symlink_to("/dev/full")
+    log = scribe.Log(tmp_path, "worker", None, 0)
+    log.tell("replan", tuple(p0.Plan.of({"a": 1}, {})), [])
+    log.tell("execute", 0, None)
+    log.scribe.wait(30)
+    with pytest.raises(BrokenPipeError, match="writer has stopped"):
+        log.tell("execute", 0, None)
+    assert "No space left" in capfd.readouterr().err

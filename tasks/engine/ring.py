@@ -1,0 +1,59 @@
+"""A pipe in shared memory, for one writer and one reader.
+
+Writing takes no system call and wakes nobody. On a virtual machine, a real pipe's three writes took
+4% of a small model's step.
+"""
+
+import io
+import mmap
+import os
+from collections.abc import Callable
+from typing import Any
+
+SIZE = 2**22
+SENT, TAKEN = 0, 1
+HEADER = 16
+
+
+def create() -> int:
+    descriptor = os.memfd_create("inferhouse")
+    os.ftruncate(descriptor, HEADER + SIZE)
+    return descriptor
+
+
+class End(io.RawIOBase):
+    """`pause` waits a moment, and says whether the process at the other end has ended."""
+
+    def __init__(self, descriptor: int, pause: Callable[[], bool]) -> None:
+        memory = memoryview(mmap.mmap(descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
+        self.counts, self.ring, self.pause = memory[:HEADER].cast("q"), memory[HEADER:], pause
+
+    def send(self, data: bytes) -> None:
+        while data:
+            sent, taken = self.counts
+            at = sent % SIZE
+            if (size := min(len(data), SIZE - at, SIZE - sent + taken)) > 0:
+                self.ring[at : at + size], data = data[:size], data[size:]
+                self.counts[SENT] = sent + size
+            elif self.pause():
+                raise BrokenPipeError("The event log's writer has stopped. Its error is above.")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """The pause comes between a count and its bytes, which an Arm processor may show late."""
+        while True:
+            sent, taken = self.counts
+            if ended := self.pause():
+                sent = self.counts[SENT]
+            if ended or sent > taken:
+                at = taken % SIZE
+                size = min(len(buffer), SIZE - at, sent - taken)
+                buffer[:size] = self.ring[at : at + size]
+                self.counts[TAKEN] = taken + size
+                return size
+
+    def refuse(self) -> None:
+        """Look full, so that the writer's next send finds out that nobody reads."""
+        self.counts[TAKEN] = -SIZE
