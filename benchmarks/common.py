@@ -1,12 +1,11 @@
 """What the benchmarks share. It needs only the standard library, like a bare GPU host."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
 from collections import deque
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -63,15 +62,14 @@ def dashboard(warehouse, port=8599):
     """A function that loads a page in Chromium and gives the seconds until it is drawn, and the
     server's process id.
     """
-    from playwright.sync_api import sync_playwright
+    sys.path.append(str(ROOT / "tests"))
+    from support import background, chromium, healthy, wait_for
 
     words = [INFERHOUSE, "dashboard", f"--port={port}", "--warehouse", warehouse]
-    with ExitStack() as stack, sync_playwright() as play:
-        server = stack.enter_context(subprocess.Popen(words, stdout=-3, stderr=-3))
-        stack.callback(server.terminate)
-        time.sleep(4)
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        page = play.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with background(*words, **quiet) as server, chromium() as browser:
+        wait_for(lambda: healthy(port, "/_stcore/health"))
+        page = browser.new_page()
         page.goto(f"http://127.0.0.1:{port}/sql")
 
         def click(title):

@@ -5,7 +5,7 @@ import streamlit as st
 
 from inferhouse.dashboard.layout import STUDIES
 from inferhouse.warehouse import text
-from inferhouse.warehouse.errors import VERIFY, InferhouseError, UnknownRunError
+from inferhouse.warehouse.errors import InferhouseError, UnknownRunError, explain
 
 PAGES = {"overview": "Overview", **STUDIES, "sql": "SQL"}
 STYLE = ".stMainBlockContainer {padding-top: 4rem} textarea {font-family: monospace !important}"
@@ -17,8 +17,5 @@ try:
     st.navigation(pages, position="top").run()
 except UnknownRunError:  # It was deleted after the page had listed it.
     st.rerun()
-except InferhouseError as error:
-    st.error(text.markdown(str(error)))
-except duckdb.Error as error:
-    damaged = f"Run {st.query_params['run']}" if "run" in st.query_params else "A file"
-    st.error(f"{text.markdown(damaged)} is damaged. {VERIFY}\n\n{text.markdown(str(error))}")
+except (InferhouseError, duckdb.Error) as error:
+    st.error(text.markdown(explain(error)))

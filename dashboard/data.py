@@ -45,3 +45,15 @@ class Reader:
 
     def rows(self, query: str, **params: Any) -> list[Row]:
         return self.remember(lambda: self.db.rows(query, **params), "rows", query, params)
+
+
+class RunReader(Reader):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(run_id)
+        self.run = self.remember(lambda: self.db.find(run_id), "run")
+
+    @cached_property
+    def db(self) -> Snapshot:
+        """It fails for a run that has just been deleted, whose tables would only look empty."""
+        (db := super().db).find(*self.run_ids)
+        return db

@@ -9,7 +9,7 @@ import streamlit as st
 from pandas import DataFrame
 
 from inferhouse.dashboard import charts
-from inferhouse.dashboard.data import Reader, warehouse
+from inferhouse.dashboard.data import Reader, RunReader, warehouse
 from inferhouse.dashboard.tables import table
 from inferhouse.warehouse import comparison, dump, reports, text
 from inferhouse.warehouse.duck import Row, literal
@@ -23,12 +23,12 @@ STUDIES = {
 }
 
 
-class Shown(Reader):
+class Shown(RunReader):
     """The run on the page, and the one that it is compared with."""
 
     def __init__(self, run_id: str, other_id: str | None) -> None:
         super().__init__(run_id)
-        self.run, self.other_id = self.db.find(run_id), other_id
+        self.other_id = other_id
 
     def measure(self, **options: Any) -> Row:
         measure = reports.study(self.run.study).measure
@@ -52,7 +52,7 @@ class Shown(Reader):
 
     def comparison(self, other_id: str) -> None:
         def compare() -> Row:
-            return comparison.compare(warehouse(), Reader(other_id).db.find(other_id), self.run)
+            return comparison.compare(warehouse(), RunReader(other_id).run, self.run)
 
         found = self.remember(compare, "compare", other_id)
         st.subheader(f"Against {other_id}", anchor=False)
@@ -77,7 +77,7 @@ class Shown(Reader):
         """
         layers = []
         if against and (other := self.other_id):
-            theirs = Reader(other).frame(query.replace(self.run.run_id, other))
+            theirs = RunReader(other).frame(query.replace(self.run.run_id, other))
             layers.append(charts.other_run(theirs).encode(**against))
             meaning += f" The red dashes are run {other}."
         st.subheader(title, anchor=False)

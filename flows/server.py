@@ -6,14 +6,13 @@ Prefect's own temporary server starts only after the flow's imports, and outlive
 import atexit
 import os
 import socket
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from subprocess import DEVNULL
 
 from prefect.settings import get_current_settings, temporary_settings
 
-from inferhouse.tasks.operations.services import end_with_parent
+from inferhouse.tasks.operations.services import spawn
 
 APP = "prefect.server.api.server:create_app"
 START_UP_S = 180
@@ -31,15 +30,7 @@ def available() -> Iterator[None]:
         # By default any web page that you visit could call the server.
         own |= {"PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address}
         words = "uvicorn", "--factory", APP, f"--fd={door.fileno()}", "--log-level=error"
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", *words],
-            env=os.environ | own,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[door.fileno()],
-            start_new_session=True,
-            preexec_fn=end_with_parent,
-        )
+        server = spawn(*words, env=os.environ | own, stdout=DEVNULL, pass_fds=[door.fileno()])
     # Prefect sends its last events as the interpreter exits, before these run, last first.
     atexit.register(server.wait)
     atexit.register(server.terminate)

@@ -159,7 +159,7 @@ def test_a_damaged_run_is_named(page, command, counts_file, warehouse):
     ids = [command("import", counts_file([[n, 1]])).out.strip() for n in (2, 3)]
     (warehouse.layout.runs / ids[0] / "expert_counts.parquet").write_text("cut")
     page.goto(f"/routing?run={ids[0]}")
-    expect(page.get_by_text(f"Run {ids[0]} is damaged")).to_be_visible()
+    expect(page.get_by_text("may be damaged")).to_contain_text(f"{ids[0]}/expert_counts.parquet")
     (warehouse.layout.runs / ids[0] / "run.parquet").write_text("cut")
     shutil.rmtree(warehouse.layout.index, ignore_errors=True)
     command("import", counts_file([[4, 1]]))

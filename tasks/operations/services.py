@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.request import urlopen
 
 import psutil
@@ -24,6 +25,22 @@ def answers(url: str) -> bool:
     return False
 
 
+def _end_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+
+def spawn(*module_and_args: str, **options: Any) -> subprocess.Popen[bytes]:
+    """A Python module that Ctrl-C does not reach, and that ends even if this process is killed."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", *module_and_args],
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=_end_with_parent,
+        **options,
+    )
+
+
 class Services:
     def __init__(self, logs: Path) -> None:
         self.logs = logs
@@ -32,14 +49,7 @@ class Services:
     def start(self, name: str, *module_and_args: str, ready_url: str | None = None) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
         with (self.logs / f"{name}.log").open("wb") as log:
-            self.children[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", *module_and_args],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                preexec_fn=end_with_parent,
-            )
+            self.children[name] = spawn(*module_and_args, stdout=log, stderr=log)
         while ready_url and not answers(ready_url):
             self.pause()
 
@@ -72,8 +82,3 @@ def services(logs: Path) -> Iterator[Services]:
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         group.stop()
-
-
-def end_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
