@@ -11,6 +11,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from vllm.distributed import get_dp_group
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler as SyncScheduler
 
@@ -124,6 +125,34 @@ class Scheduler:
         return fitting(vllm_config=vllm_config, **kwargs)
 
 
+class Replicas:
+    """Those of an MoE model step together, and first add up a table with a column for each. It is
+    read then, since under CUDA graphs vLLM overwrites every rank's rows with the padded number.
+    """
+
+    def __init__(self) -> None:
+        group = get_dp_group()
+        self.add_up, group.cpu_all_reduce_ = group.cpu_all_reduce_, self._overhear
+        self.rows: list[int] | None = None
+
+    def _overhear(self, table: Any) -> Any:
+        self.rows = self.add_up(table)[0].tolist()
+        return table
+
+    def metadata(self, state: Any) -> dict[str, Any] | None:
+        rows, self.rows = self.rows, None
+        if not (rows and state):
+            return None
+        batch = state.input_batch
+        return {
+            "num_tokens_per_rank": rows,
+            "num_tokens_across_dp": state.dp_sync_state.num_tokens_across_dp.tolist(),
+            "num_pad_tokens": int(batch.num_tokens_after_padding - batch.num_tokens),
+            "all_decode": not batch.has_prefill,
+            "all_prefill": bool(batch.is_prefilling_np.all()),
+        }
+
+
 class Worker:
     model_runner: Any
     vllm_config: Any
@@ -133,6 +162,7 @@ class Worker:
         if not (log := _log("worker", self.vllm_config)):
             return
         runner, execute, last = self.model_runner, self.model_runner.execute_model, None
+        replicas = Replicas() if runner.dp_size > 1 else None
 
         def logged(scheduled: Any, *args: Any, **kwargs: Any) -> Any:
             nonlocal last
@@ -141,20 +171,8 @@ class Worker:
             if plan:
                 if plan is not last:
                     log.tell("replan", tuple(last := plan), [])
-                log.tell("execute", self.rank, _dp_metadata(runner.execute_model_state))
+                across = replicas and replicas.metadata(runner.execute_model_state)
+                log.tell("execute", self.rank, across)
             return result
 
         runner.execute_model = logged
-
-
-def _dp_metadata(state: Any) -> dict[str, Any] | None:
-    """Only the replicas of an MoE model step together."""
-    if not (state and state.dp_sync_state):
-        return None
-    batch = state.input_batch
-    return {
-        "num_tokens_across_dp": state.dp_sync_state.num_tokens_across_dp.tolist(),
-        "num_pad_tokens": int(batch.num_tokens_after_padding - batch.num_tokens),
-        "all_decode": not batch.has_prefill,
-        "all_prefill": bool(batch.is_prefilling_np.all()),
-    }

@@ -1,6 +1,6 @@
 """A pipe in shared memory, for one writer and one reader.
 
-Writing takes no system call and wakes nobody. On a virtual machine, a real pipe's three writes took
+Writing takes no system call and wakes nobody. On a virtual machine, writes to a real pipe can take
 4% of a small model's step.
 """
 
@@ -8,6 +8,7 @@ import io
 import mmap
 import os
 from collections.abc import Callable
+from tempfile import TemporaryFile
 from typing import Any
 
 SIZE = 2**22
@@ -16,9 +17,10 @@ HEADER = 16
 
 
 def create() -> int:
-    descriptor = os.memfd_create("inferhouse")
-    os.ftruncate(descriptor, HEADER + SIZE)
-    return descriptor
+    """Not by `os.memfd_create`, which many Pythons of uv and conda lack."""
+    with TemporaryFile(dir="/dev/shm") as file:
+        os.posix_fallocate(file.fileno(), 0, HEADER + SIZE)
+        return os.dup(file.fileno())
 
 
 class End(io.RawIOBase):

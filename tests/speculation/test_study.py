@@ -120,13 +120,17 @@ def test_a_sweep_times_each_k_and_ends_in_a_plan(study, sql, command):
 
 
 @pytest.mark.slow
-def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_model, vllm_python):
-    """On two data-parallel ranks, through the command that `overlay` prints."""
+@pytest.mark.parametrize("experts", [0, 2])
+def test_the_overlay_loads_into_vllm_serve(
+    experts, command, sql, jsonl, tmp_path, tiny_model, vllm_python
+):
+    """On two data-parallel ranks, through the command that `overlay` prints. CPU ranks cannot share
+    experts, but they step together as soon as a dense model's config names some.
+    """
+    model = tiny_model("llama", num_experts=experts, num_hidden_layers=1)
     port, policy = free_port(), jsonl([POLICY], "policy.json")
     script = command("overlay", tmp_path / "overlay").out.strip()
-    script = script.replace(
-        "vllm serve MODEL", f"exec {vllm_python.with_name('vllm')} serve {tiny_model('llama')}"
-    )
+    script = script.replace("vllm serve MODEL", f"exec {vllm_python.parent}/vllm serve {model}")
     script += f" --port {port} --dtype float32 --enforce-eager --block-size 32"
     script += " --kv-cache-memory-bytes 67108864 --data-parallel-size 2 --max-num-seqs 4"
     env = (
@@ -168,3 +172,13 @@ def test_the_overlay_loads_into_vllm_serve(command, sql, jsonl, tmp_path, tiny_m
     assert {row["replica"]: row["load"] for row in report["data_parallel"]} == pytest.approx(
         {name: 2 * n / sum(rows.values()) for name, n in rows.items()}
     )
+    steps = sql("""
+        SELECT dp_rank, total_scheduled_rows AS own,
+            scheduled_dp_metadata.num_tokens_per_rank::INTEGER[] AS all
+        FROM events WHERE role = 'worker'
+    """)
+    idle = 1 + 4  # The other rank runs a dummy request with every draft.
+    for step in steps:
+        expected = [step["own"] if rank == step["dp_rank"] else idle for rank in (0, 1)]
+        assert step["all"] == (expected if experts else None)
+    assert [bool(row["imbalance"]) for row in report["data_parallel"]] == [bool(experts)] * 2
