@@ -21,7 +21,7 @@ from support import (
 from inferhouse.dashboard import overview
 from inferhouse.warehouse import samples
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 expect.set_options(timeout=30_000)
 
 

@@ -7,7 +7,7 @@ from uv import find_uv_bin
 
 from inferhouse.warehouse.reference import EXAMPLES
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 NOTEBOOK = """
 import json, sys, duckdb
 db = duckdb.connect(sys.argv[1], read_only=True)

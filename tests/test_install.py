@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from inferhouse.tasks.environments import environment
 from inferhouse.warehouse.errors import InferhouseError
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("install")]
 FOLDERS = ("flows", "tasks", "warehouse", "dashboard")
 
 

@@ -31,7 +31,7 @@ from support import (
 from inferhouse.tasks import gpus
 from inferhouse.warehouse.store import Warehouse
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("platform")]
 
 
 @pytest.fixture(scope="module")

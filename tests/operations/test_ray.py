@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support import COMMAND, addresses, alive, background, family, free_port, listening, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 
 @pytest.fixture(scope="module")
