@@ -2,6 +2,7 @@
 
 HEADLINES = {
     "top_k_mass": "Top-k mass",
+    "top_16_mass": "Top-16 mass",
     "acceptance_rate": "Drafts accepted",
     "mean_k": "Mean k",
     "vllm.argmax_agreement": "vLLM agreement",
@@ -18,10 +19,11 @@ TRENDS = f"""
         WHERE place NOT NULL
         GROUP BY run_id
     )
-    SELECT study, model, figure.metric AS metric, arg_max(run_id, landed_at) AS run_id,
-        count(*) AS runs, list_reverse(arg_max(figure.value, landed_at, 30)) AS trend
+    SELECT study, coalesce(model, name, source) AS subject, figure.metric AS metric,
+        arg_max(run_id, landed_at) AS run_id, count(*) AS runs,
+        list_reverse(arg_max(figure.value, landed_at, 30)) AS trend
     FROM runs JOIN headlines USING (run_id)
-    GROUP BY study, model, figure.metric
+    GROUP BY study, subject, figure.metric
     ORDER BY row_number() OVER (PARTITION BY study ORDER BY max(landed_at) DESC),
         max(landed_at) DESC
 """

@@ -15,8 +15,9 @@ QUERIES = {
         FROM expert_balance WHERE category IS NULL AND phase IS NULL
         """,
         """
-        SELECT arg_max(mean_mass, top_k) AS top_k_mass FROM expert_coverage
-        WHERE top_k <= (SELECT coalesce(max(experts_per_token), 16) FROM routing_traffic)
+        SELECT max(mean_mass) FILTER (top_k = own_k) AS top_k_mass,
+            max(mean_mass) FILTER (top_k = 16) AS top_16_mass
+        FROM expert_coverage, (SELECT max(experts_per_token) AS own_k FROM routing_traffic)
         """,
     ],
     "speculation": [

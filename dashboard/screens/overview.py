@@ -43,8 +43,8 @@ for start in range(0, min(MOST_CARDS, len(trends)), 4):
                 delta_color="off",
                 chart_data=values if values[1:] else None,
             )
-            model = (it["model"] or "no model").rpartition("/")[2]
-            st.caption(text.markdown(f"{model}, {text.counted(it['runs'], 'run')}"))
+            subject = (it["subject"] or "unnamed").rpartition("/")[2]
+            st.caption(text.markdown(f"{subject}, {text.counted(it['runs'], 'run')}"))
 if len(trends) > MOST_CARDS:
     with st.expander(f"All {len(trends):,} studies and models"):
         rows = [it | {"latest": it["trend"][-1]} for it in trends]

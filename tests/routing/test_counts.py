@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from inferhouse.dashboard import overview
 from inferhouse.warehouse.readers import counts as reader
 from inferhouse.warehouse.store import Warehouse
 
@@ -32,6 +33,22 @@ def test_report_gives_figures_worked_by_hand(command, counts_file):
     ]
     assert report["run"]["warnings"] == []
     assert "busiest 2 of 4 experts take 76.3%" in command("report", "latest").out
+
+
+def test_masses_are_compared_and_trended_only_like_with_like(command, sql, counts_file):
+    known = command("import", counts_file(np.full((1, 32), 5), total_tokens=40)).out.strip()
+    for n, name in enumerate(["nightly", "other", "nightly"], 1):
+        command("import", counts_file(np.full((1, 32), n)), "--name", name)
+    results = command("compare", known, "latest", "--format=json").json["results"]
+    assert {it["metric"]: (it["before"], it["after"]) for it in results}.items() >= {
+        "top_k_mass": (4 / 32, None),
+        "top_16_mass": (0.5, 0.5),
+    }.items()
+    assert {it["subject"].rpartition("/")[2]: it["trend"] for it in sql(overview.TRENDS)} == {
+        "counts.npz": [4 / 32],
+        "nightly": [0.5, 0.5],
+        "other": [0.5],
+    }
 
 
 @given(
