@@ -27,6 +27,7 @@ from inferhouse.warehouse.errors import InferhouseError, InputError
 from inferhouse.warehouse.readers.files import digest_of, validating
 
 BUILT_IN = Path(__file__).with_name("prefect.yaml")
+APPLIED = "inferhouse_deployments"
 HEARTBEAT_S = 30
 FOLDER_OR_ID = ("model", "draft_model", "adapter")
 PAYLOAD = """{"event": {{ event.event | tojson }}, "resource": {{ event.resource.id | tojson }},
@@ -48,13 +49,13 @@ def gather(own: Path | None, chores: dict[str, Row]) -> list[Row]:
 
 
 def apply(deployments: list[Row], webhook: str | None) -> bool:
-    """Whether anything had to change."""
+    """Whether anything had to change. What an earlier call applied, and this one lacks, goes."""
     wanted = digest_of(yaml.safe_dump([deployments, webhook, version("inferhouse")]))
+    keys = [_key(it["name"], it["entrypoint"]) for it in deployments]
+    applied: Any = Variable.get(APPLIED, {"digest": None, "keys": []})
     with get_client(sync_client=True) as client:
-        names = {deployment.name for deployment in client.read_deployments()}
-        if Variable.get("inferhouse_applied") == wanted and names >= {
-            it["name"] for it in deployments
-        }:
+        present = {it.id: _key(it.name, it.entrypoint) for it in client.read_deployments()}
+        if applied["digest"] == wanted and all(key in present.values() for key in keys):
             return False
         template = ProcessWorker.get_default_base_job_template()
         for pool in ("gpu", "cpu"):
@@ -63,13 +64,21 @@ def apply(deployments: list[Row], webhook: str | None) -> bool:
                     WorkPoolCreate(name=pool, type="process", base_job_template=template)
                 )
         _deploy(deployments)
+        for deployment_id, key in present.items():
+            if key in applied["keys"] and key not in keys:
+                client.delete_deployment(deployment_id)
         for name, automation in _automations(webhook).items():
             for old in client.read_automations_by_name(name):
                 client.delete_automation(old.id)
             if automation:
                 client.create_automation(AutomationCore(name=name, **automation))
-    Variable.set("inferhouse_applied", wanted, overwrite=True)
+    Variable.set(APPLIED, {"digest": wanted, "keys": keys}, overwrite=True)
     return True
+
+
+def _key(name: str, entrypoint: str | None) -> str:
+    """Short, since a Prefect variable holds 5,000 characters."""
+    return digest_of([name, entrypoint])[:8]
 
 
 def _load(path: Path) -> list[Row]:
@@ -93,11 +102,10 @@ def _placed(deployment: Row, place: str) -> Row:
                 params = form.model_validate(given)
             count = params.gpu_count()
             # A run starts in a temporary folder, so its paths must be absolute.
-            for key, value in params:
-                if isinstance(value, Path) or (
-                    key in FOLDER_OR_ID and value and Path(value).is_dir()
-                ):
-                    given[key] = str(Path(value).absolute())
+            given |= params.model_dump(mode="json", exclude_unset=True)
+            for key in filter(given.get, FOLDER_OR_ID):
+                if (folder := Path(given[key]).expanduser()).is_dir():
+                    given[key] = str(folder.absolute())
     pool: Row = {"name": "gpu" if count else "cpu"} | (deployment.get("work_pool") or {})
     if count and pool["name"] == "gpu" and not pool.get("work_queue_name"):
         pool["work_queue_name"] = queues.queue_for(deployment.get("tags") or [], count)

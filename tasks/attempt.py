@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 
 import duckdb
 
 from inferhouse.tasks.engine.job import Job, Result, now
-from inferhouse.tasks.progress import status
-from inferhouse.warehouse.errors import InferhouseError, RunFailedError, explain
+from inferhouse.tasks.progress import say, status
+from inferhouse.warehouse.errors import InferhouseError, InputError, RunFailedError, explain
 from inferhouse.warehouse.layout import KEEP
 from inferhouse.warehouse.readers import job as job_reader
 from inferhouse.warehouse.store import Warehouse
@@ -47,13 +48,20 @@ def attempt(job: Job, warehouse: Warehouse) -> Iterator[Path]:
 def recover(warehouse: Warehouse) -> list[str]:
     """Clear away what killed processes left in staging, and record their studies as failed."""
     reason = "Its process was killed, or the disk was full. Run it again to resume."
-    return [
-        land(folder, warehouse)
-        if _has_landed(folder, warehouse)
-        else _land_failed(folder, warehouse, reason, now())
-        for folder in warehouse.layout.abandoned()
-        if (folder / KEEP).exists()
-    ]
+    landed = []
+    for folder in warehouse.layout.abandoned():
+        if not (folder / KEEP).exists():
+            continue
+        try:
+            landed.append(
+                land(folder, warehouse)
+                if _has_landed(folder, warehouse)
+                else _land_failed(folder, warehouse, reason, now())
+            )
+        except (InputError, JSONDecodeError, FileNotFoundError) as error:  # After a power cut.
+            say(f"What a killed run left in {folder} is unreadable, and is cleared: {error}")
+            (folder / KEEP).unlink()
+    return landed
 
 
 def _has_landed(folder: Path, warehouse: Warehouse) -> bool:

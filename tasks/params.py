@@ -4,15 +4,23 @@ import ast
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 
 def _existing(path: Path) -> Path:
-    if not (path := path.expanduser()).is_file():
+    if not path.is_file():
         raise ValueError(f"{path} is not a file")
-    return path.absolute()
+    return path
 
 
 def _assignment(text: str) -> str:
@@ -21,7 +29,8 @@ def _assignment(text: str) -> str:
     return text
 
 
-File = Annotated[Path, AfterValidator(_existing)]
+Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+File = Annotated[Place, AfterValidator(_existing)]
 Assignment = Annotated[str, AfterValidator(_assignment)]
 Engine = Literal["torch", "vllm"]
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -57,6 +66,11 @@ class EngineParams(StudyParams):
     fresh: bool = False
     """Do all the work, even what an earlier run has done."""
 
+    @model_validator(mode="after")
+    def nests(self) -> Self:
+        self.engine_args()
+        return self
+
     def gpu_count(self) -> int:
         """GPUs that the job needs; 0 if it runs no model."""
         args = self.engine_args()
@@ -71,7 +85,8 @@ class EngineParams(StudyParams):
             *parents, last = key.strip(" -").replace("-", "_").split(".")
             group = args
             for parent in parents:
-                group = group.setdefault(parent, {})
+                if not isinstance(group := group.setdefault(parent, {}), dict):
+                    raise ValueError(f"--engine-arg gives {parent} both a value and keys")
             group[last] = _value(value)
         return args
 

@@ -77,7 +77,12 @@ def up(
         },
     }
     wanted = deployments.gather(config, chores)
-    with services(root / "logs") as group, temporary_settings({PREFECT_API_URL: url}):
+    try:
+        running = FileLock(root / "logs" / f"{socket.gethostname()}.lock").acquire(blocking=False)
+    except Timeout:
+        say("inferhouse is already up on this machine. To change its options, stop it first.")
+        return
+    with running, services(root / "logs") as group, temporary_settings({PREFECT_API_URL: url}):
         if own and not answers(f"{url}/health"):
             say("Starting Prefect.", "dim")
             server = "prefect", "server", "start", "--host=127.0.0.1", f"--port={port}"
@@ -85,21 +90,13 @@ def up(
         _reach_server()
         changed = deployments.apply(wanted, webhook)
         say(f"Applied {len(wanted)} deployments." if changed else "The deployments are unchanged.")
-        try:
-            running = FileLock(root / "logs" / f"{socket.gethostname()}.lock").acquire(
-                blocking=False
-            )
-        except Timeout:
-            say("inferhouse is already up on this machine.")
-            return
-        with running:
-            group.start("worker", "inferhouse", "worker", "--every-queue")
-            page = "inferhouse", "dashboard", f"--port={dashboard_port}"
-            group.start("dashboard", *page, ready_url=f"{dashboard}/_stcore/health")
-            say(f"Dashboard: {dashboard}\nPrefect:   PREFECT_API_URL={url}")
-            say(f"Inbox:     {swept}\nLogs:      {group.logs}")
-            while True:
-                group.pause()
+        group.start("worker", "inferhouse", "worker", "--every-queue")
+        page = "inferhouse", "dashboard", f"--port={dashboard_port}"
+        group.start("dashboard", *page, ready_url=f"{dashboard}/_stcore/health")
+        say(f"Dashboard: {dashboard}\nPrefect:   PREFECT_API_URL={url}")
+        say(f"Inbox:     {swept}\nLogs:      {group.logs}")
+        while True:
+            group.pause()
 
 
 def worker(

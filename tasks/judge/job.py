@@ -54,7 +54,7 @@ def describe(params: JudgeParams) -> Job:
 
 
 def write_inputs(params: JudgeParams, job: Job, folder: Path) -> None:
-    path = rows.locate(params.data.expanduser(), params.split)
+    path = rows.locate(params.data, params.split)
     judge = judges.identify(params, "vllm" in job.parts)
     extras = [judge.head, judge.adapter and judge.adapter / "adapter_model.safetensors"]
     job.provenance["input_digest"] = digest(path, *filter(None, [*extras, params.template]))

@@ -1,17 +1,16 @@
 """The judge study's parameters."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from inferhouse.tasks.params import Dtype, File, ShardedParams
+from inferhouse.tasks.params import Dtype, File, Place, ShardedParams
 
 
 class JudgeParams(ShardedParams):
     model: str
     """A causal language model or a JEV bundle: a Hugging Face id, or a folder."""
-    data: Path
+    data: Place
     """Rows in JSON Lines, Parquet or CSV, or a folder with one such file for each split."""
     split: str | None = None
     """The split to read from a data folder."""

@@ -10,7 +10,7 @@ from filelock import FileLock
 from inferhouse.tasks.engine.job import Job, Result, whole
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers import discover, events
-from inferhouse.warehouse.readers.files import digest_of
+from inferhouse.warehouse.readers.files import digest_of, digest_of_next
 from inferhouse.warehouse.store import Warehouse
 
 SET_ASIDE = "set-aside"
@@ -30,11 +30,12 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
             for place, reader in discover.walk(entry) if entry.exists() else ():
                 key = str(place.relative_to(inbox))
                 state, age = _state(place)
-                before = seen.get(key, {"state": None, "runs": []})
+                before = seen.get(key, {"state": None, "runs": [], "files": []})
                 # Event logs never settle, and their reader leaves a half-written line for later.
                 waiting = (age < settle_s and reader is not events) or _unrun_job(place)
                 if waiting or state == before["state"] or not (reader or place == entry):
                     continue
+                files = [] if reader is events else _files(place)
                 try:
                     runs = _land(place, reader, warehouse)
                 except Exception as error:
@@ -42,12 +43,11 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
                         raise
                     _set_aside(place, inbox / SET_ASIDE / key, str(error))
                     continue
-                # A file that has grown takes the place of what it was.
-                db = warehouse.snapshot(*before["runs"], "")
-                for outgrown in filter(None, map(db.head, set(before["runs"]) - set(runs))):
-                    warehouse.delete(outgrown)
                 landed += runs
-                seen[key] = {"state": state, "runs": runs}
+                seen[key] = {"state": state, "runs": runs, "files": files}
+                if before["files"] and all(_starts_as(place, *it) for it in before["files"]):
+                    listed = {run_id for it in seen.values() for run_id in it["runs"]}
+                    _delete_outgrown(set(before["runs"]) - listed, warehouse)
                 with whole(notes) as draft:
                     draft.write_text(json.dumps(seen))
     warehouse.tidy()
@@ -59,6 +59,29 @@ def _state(place: Path) -> tuple[str, float]:
     stats = [path.stat() for path in [place, *sorted(place.rglob("*"))] if path.exists()]
     age = time.time() - max((stat.st_ctime for stat in stats), default=time.time())
     return digest_of([(stat.st_size, stat.st_mtime_ns) for stat in stats]), age
+
+
+def _files(place: Path) -> list[tuple[str, int, str]]:
+    """Each file's path within it, its size and its digest."""
+    sizes = {path: path.stat().st_size for path in [place, *place.rglob("*")] if path.is_file()}
+    return [(str(it.relative_to(place)), size, _digest(it, size)) for it, size in sizes.items()]
+
+
+def _starts_as(place: Path, name: str, size: int, digest: str) -> bool:
+    return (place / name).is_file() and _digest(place / name, size) == digest
+
+
+def _digest(path: Path, size: int) -> str:
+    with path.open("rb") as file:
+        return digest_of_next(file, size)
+
+
+def _delete_outgrown(run_ids: set[str], warehouse: Warehouse) -> None:
+    """Their files have only grown, so a newer run has all that they had, except for labels."""
+    for run_id in run_ids:
+        run = warehouse.snapshot(run_id).head(run_id)
+        if run and run.status == "completed" and not (run.name or run.tags):
+            warehouse.delete(run)
 
 
 def _unrun_job(place: Path) -> bool:

@@ -1,11 +1,10 @@
 """The routing study's parameters."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from inferhouse.tasks.params import Engine, File, ShardedParams
+from inferhouse.tasks.params import Engine, File, Place, ShardedParams
 
 
 class MixParams(BaseModel):
@@ -13,7 +12,7 @@ class MixParams(BaseModel):
 
     model: str
     """A mixture-of-experts model: its Hugging Face id, or a folder."""
-    source: list[Path] = Field(default_factory=list)
+    source: list[Place] = Field(default_factory=list)
     """Folders of your own code and scripts, to build a mix from."""
     domain: list[File] = Field(default_factory=list)
     """JSON Lines with text from your domain, for the mix. Repeat for more."""

@@ -1,5 +1,6 @@
 """The inbox, sampling, maintenance, checks and GPU holds, without a Prefect server."""
 
+import json
 import os
 import threading
 import time
@@ -10,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import duckdb
 import pytest
 
-from inferhouse.flows import queues
-from inferhouse.tasks import gpus
+from inferhouse.flows import deployments, queues
+from inferhouse.tasks import attempt, gpus
 from inferhouse.tasks.operations import inbox, sampling
 from inferhouse.tasks.operations.maintenance import maintain
 from inferhouse.warehouse import samples
@@ -31,6 +32,49 @@ def test_the_inbox_lands_once_waits_and_sets_bad_files_aside(warehouse, jsonl, t
     jsonl([REQUEST] * 3, "inbox/trace.jsonl")
     inbox.sweep(folder, warehouse, settle_s=0)
     assert sql("SELECT total_requests FROM cache_summary") == [{"total_requests": 3}]
+
+
+def test_the_inbox_keeps_runs_that_are_not_simply_outgrown(
+    warehouse, jsonl, tmp_path, sql, command
+):
+    (folder := tmp_path / "inbox").mkdir()
+    other = REQUEST | {"hash_ids": [7, 8]}
+
+    def after(**files):
+        for name, rows in files.items():
+            jsonl(rows, f"inbox/{name}.jsonl")
+        inbox.sweep(folder, warehouse, settle_s=0)
+        return [it["n"] for it in sql("SELECT total_requests AS n FROM cache_summary ORDER BY 1")]
+
+    assert after(latest=[REQUEST], monday=[REQUEST]) == [1]
+    assert after(latest=[REQUEST] * 2) == [1, 2]  # Another file still holds the first.
+    assert after(latest=[other] * 3) == [1, 2, 3]  # It is rewritten.
+    command("label", "latest", "--tag=baseline")
+    assert after(latest=[other] * 4) == [1, 2, 3, 4]
+    assert after(latest=[other] * 5) == [1, 2, 3, 5]
+
+
+def test_an_unreadable_leftover_blocks_no_run(warehouse):
+    (left := warehouse.layout.root / "staging" / ("a" * 32)).mkdir()
+    for name in (".keep", "job.json"):
+        (left / name).touch()
+    assert (attempt.recover(warehouse), left.exists()) == ([], False)
+
+
+def test_a_deployment_s_paths_become_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "text.jsonl").touch()
+    given = {"model": "~", "source": ["code"], "domain": ["~/text.jsonl"]}
+    own = {"name": "n", "entrypoint": "inferhouse.flows.routing.routing"}
+    (path := tmp_path / "own.yaml").write_text(
+        json.dumps({"deployments": [own | {"parameters": {"params": given}}]})
+    )
+    assert deployments.gather(path, {})[-1]["parameters"]["params"] == {
+        "model": str(tmp_path),
+        "source": [str(tmp_path / "code")],
+        "domain": [str(tmp_path / "text.jsonl")],
+    }
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import yaml
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.settings import temporary_settings
 from prefect.states import Cancelling
 from support import (
     COMMAND,
@@ -28,6 +29,7 @@ from support import (
     wait_for,
 )
 
+from inferhouse.flows import deployments
 from inferhouse.tasks import gpus
 from inferhouse.warehouse.store import Warehouse
 
@@ -130,15 +132,15 @@ def test_running_it_again_changes_nothing(platform):
     big = platform.client.read_deployment_by_name("routing/big")
     assert (big.work_pool_name, big.work_queue_name) == ("gpu", "h100-x2")
     again = subprocess.run(
-        platform.words,
+        [it for it in platform.words if it != "--config=own.yaml"],
         cwd=platform.folder,
         env=platform.env,
         capture_output=True,
         text=True,
         check=True,
     )
-    assert "unchanged" in again.stderr
     assert "already up" in again.stderr
+    assert platform.client.read_deployment_by_name("routing/big").updated == big.updated
 
 
 def test_plain_prefect_deploys_the_same_file(platform):
@@ -211,3 +213,13 @@ def test_a_killed_worker_takes_its_run_along(platform):
             assert platform.ended(flow_run)["status"] == "cancelled"
     finally:
         own.resume()
+
+
+def test_only_its_own_deployments_go_when_they_leave_the_file(platform):
+    client = platform.client
+    client.create_deployment(client.read_deployment_by_name("routing/big").flow_id, "foreign")
+    wanted = deployments.gather(None, {})
+    with temporary_settings({"api.url": platform.url}):
+        assert [deployments.apply(wanted, None) for _ in range(2)] == [True, False]
+    names = {it.name for it in client.read_deployments()}
+    assert names == {"foreign", *(it["name"] for it in wanted)}

@@ -30,6 +30,13 @@ def digest(*paths: Path) -> str:
     return digests[0] if len(paths) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
+def digest_of_next(file: BufferedIOBase, size: int) -> str:
+    hashed = hashlib.sha256()
+    for left in range(size, 0, -(2**20)):
+        hashed.update(file.read(min(2**20, left)))
+    return hashed.hexdigest()
+
+
 def digest_of(document: object) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 

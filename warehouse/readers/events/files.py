@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from inferhouse.warehouse.errors import InputError
 from inferhouse.warehouse.readers.events.lines import Block
-from inferhouse.warehouse.readers.files import LONGEST_LINE, TOO_LONG, open_bytes
+from inferhouse.warehouse.readers.files import LONGEST_LINE, TOO_LONG, digest_of_next, open_bytes
 
 BLOCK_BYTES = 2**23
 EDGE_BYTES = 4096
@@ -33,12 +33,9 @@ class Segment:
 
     def held_by(self, path: Path) -> bool:
         """Whether a file has these very bytes, at the cost of reading them."""
-        digest = hashlib.sha256()
         with open_bytes(path) as file:
             file.seek(self.start_byte)
-            for at in range(self.start_byte, self.end_byte, BLOCK_BYTES):
-                digest.update(file.read(min(BLOCK_BYTES, self.end_byte - at)))
-        return digest.hexdigest() == self.digest
+            return digest_of_next(file, self.end_byte - self.start_byte) == self.digest
 
 
 def edges(path: Path, end: int) -> str:
