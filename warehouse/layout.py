@@ -26,6 +26,7 @@ from inferhouse.warehouse.errors import InferhouseError
 
 FORMAT = 1
 COMMIT = re.compile(r"[0-9a-f]{12}(\.\d+)?")
+STAGED = "staging/" + "[0-9a-f]" * 32
 GRACE_S = 600
 """How long files outlive their replacement, so that no query loses one that it has listed."""
 KEEP = ".keep"
@@ -98,11 +99,12 @@ class Layout:
     def prepare(self) -> None:
         """Create the warehouse if it is new, and refuse a folder that is something else."""
         marker = self.root / "format.json"
-        if self.runs.exists() and not marker.exists():
-            raise InferhouseError(
-                f"{self.root} has a runs folder but no {marker.name}, so it is not a warehouse. "
-                "Give --warehouse a new or empty folder."
-            )
+        for own in (self.runs, self.index, self.samples):
+            if own.exists() and not marker.exists():
+                raise InferhouseError(
+                    f"{self.root} has {own.name}/ but no {marker.name}, so it is not a warehouse. "
+                    "Give --warehouse a new or empty folder."
+                )
         if not marker.exists():
             with self.staging() as staged:
                 (staged / marker.name).write_text(json.dumps({"format": FORMAT}))
@@ -140,7 +142,7 @@ class Layout:
 
     def abandoned(self) -> Iterator[Path]:
         """Each staging folder of a dead process. Unless kept, it goes as the caller moves on."""
-        for folder in (self.root / "staging").glob("[0-9a-f]" * 32):
+        for folder in self.root.glob(STAGED):
             with suppress(BlockingIOError), self._holding(folder):
                 yield folder
 

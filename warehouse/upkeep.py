@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from inferhouse.warehouse import catalog
-from inferhouse.warehouse.layout import GRACE_S, Layout, commit_name, is_whole, publish
+from inferhouse.warehouse.layout import GRACE_S, STAGED, Layout, commit_name, is_whole, publish
 from inferhouse.warehouse.snapshot import Snapshot
 from inferhouse.warehouse.tables import TABLES
 from inferhouse.warehouse.tables.runs import Run
@@ -52,7 +52,7 @@ def sweep(snapshot: Snapshot, grace_s: float = GRACE_S) -> None:
 
     for _ in layout.abandoned():
         pass
-    for lock in layout.root.glob("staging/*.lock"):
+    for lock in layout.root.glob(f"{STAGED}.lock"):
         if settled(lock) and not lock.with_suffix("").exists():
             lock.unlink(missing_ok=True)
     for old in [path for path in layout.generations() if settled(path)][:-1]:
