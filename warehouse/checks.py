@@ -12,6 +12,7 @@ from inferhouse.warehouse.store import Warehouse
 from inferhouse.warehouse.tables.runs import Run
 
 PIN = "baseline"
+UNTIMED = " Its speed is not held against a baseline on other hardware."
 
 
 class Rule(NamedTuple):
@@ -59,6 +60,9 @@ def check(
     """`least` and `most` hold METRIC=VALUE, and add to the run's own thresholds or replace them.
     A threshold replaces the baseline for its metric.
     """
+    if baseline and baseline.status != "completed":
+        raise InferhouseError(f"Run {baseline.run_id} is {baseline.status}, so it is no baseline.")
+    moved = bool(baseline and run.status == "completed" and baseline.hardware != run.hardware)
     results = {it["metric"]: it for it in compare(warehouse, baseline or run, run)["results"]}
     verdicts = []
 
@@ -78,21 +82,17 @@ def check(
             for metric, it in results.items():
                 if metric in named or it["before"] is None or not fnmatch(metric, rule.metrics):
                     continue
-                if rule.timed and not (it["after"] and _same_hardware(run, baseline)):
+                if rule.timed and (moved or not it["after"]):
                     continue
                 limit = it["before"] + rule.slack * (it["before"] if rule.timed else 1)
                 hold(metric, limit, rule.slack < 0, baseline)
     failed = [verdict for verdict in verdicts if not verdict["passed"]]
     return {
-        "headline": _headline(run, verdicts, failed),
+        "headline": _headline(run, verdicts, failed) + UNTIMED * moved,
         "run_id": run.run_id,
         "regressed": bool(failed) or run.status != "completed",
         "verdicts": verdicts,
     }
-
-
-def _same_hardware(run: Run, other: Run | None) -> bool:
-    return bool(other and run.hardware and run.hardware == other.hardware)
 
 
 def _thresholds(given: Sequence[str], results: Mapping[str, Row]) -> Iterator[tuple[str, float]]:
@@ -111,7 +111,7 @@ def _headline(run: Run, verdicts: list[Row], failed: list[Row]) -> str:
     if run.status != "completed":
         return f"{title} is {run.status}. {run.error}"
     if not verdicts:
-        return f"{title} has no threshold, and no earlier run of its name to be held against."
+        return f"{title} has no threshold, and no baseline to be held against."
     if not failed:
         return f"{title} passed {text.counted(len(verdicts), 'check')}."
     return (

@@ -42,7 +42,14 @@ QUERIES = {
         FROM cache_summary
         """,
         "SELECT metric AS scope, p50_s, p99_s FROM request_latencies",
-        "SELECT sum(output_tokens) FILTER (completed) / $run_s AS tokens_per_s FROM requests",
+        # A source may list a sample of its requests, or none.
+        """
+        SELECT if(listed = total_requests, tokens, (details ->> 'output_tokens')::BIGINT) / $run_s
+            AS tokens_per_s
+        FROM cache_totals, (
+            SELECT count(*) AS listed, sum(output_tokens) FILTER (completed) AS tokens FROM requests
+        )
+        """,
     ],
 }
 

@@ -105,7 +105,7 @@ def _from_raw_files(warehouse: Warehouse, run_id: str) -> Iterator[Finding]:
 
     def read(stage: Stage) -> Run:
         run = job.sources(layout.raw(parts))[0].read(stage)
-        return replace(run, landed_at=known.landed_at, source=known.source, parts=kept)
+        return replace(run, source=known.source, parts=kept)
 
     if any(part.endswith("/raw") for part in parts):
         with suppress(InputError):

@@ -59,6 +59,8 @@ class Warehouse:
                     figures.write(stage, run)
                 if known:
                     run = _labelled(run, known.name, known.tags)
+                    if anew and known.status != "deleted":  # The order of runs picks baselines.
+                        run.landed_at = known.landed_at
                 run = stage.commit(_labelled(run, name, tags))
         except ConflictError:
             return self.land(source, name, tags, anew)

@@ -60,6 +60,31 @@ def test_aiperf_units_and_errors(command, sql, jsonl):
     )
 
 
+def test_a_cached_count_that_is_left_out_is_zero(command, sql, jsonl):
+    cold = {"usage_prompt_tokens": {"value": 100}, "request_latency": {"value": 1, "unit": "s"}}
+    warm = cold | {"usage_prompt_cache_read_tokens": {"value": 96}}
+    command("import", jsonl({"metadata": {}, "metrics": it} for it in [warm, *[cold] * 9]))
+    assert sql("SELECT token_hit_ratio FROM cache_summary") == [{"token_hit_ratio": 0.096}]
+
+
+def test_throughput_counts_requests_that_are_not_listed(command, sql, jsonl):
+    report = json.loads((FILES / "guidellm.json").read_text())
+    [benchmark] = report["benchmarks"]
+    benchmark["duration"] = 10
+    benchmark["metrics"]["request_totals"] |= {"total": 1000, "successful": 1000}
+    benchmark["metrics"]["output_token_count"] = {"successful": {"total_sum": 8000.0}}
+    command("import", jsonl([report], "sampled.json"))
+    assert sql("SELECT value FROM run_figures WHERE metric = 'tokens_per_s'") == [{"value": 800}]
+
+
+def test_a_slower_benchmark_regresses_even_after_the_first_is_read_anew(command, jsonl):
+    result = {"completed": 4, "total_input_tokens": 9, "total_output_tokens": 40}
+    paths = [jsonl([result | {"duration": it}], f"{it}.json") for it in (1, 9.9, 10)]
+    command("import", *paths, "--name=n")
+    command("import", paths[0], "--replace")
+    assert "tokens_per_s is 4, past its limit of 36" in command("check", "n", fails=True).out
+
+
 def test_guidellm_requests_give_its_own_summary(command, sql):
     command("import", FILES / "guidellm.json")
     [benchmark] = json.loads((FILES / "guidellm.json").read_text())["benchmarks"]

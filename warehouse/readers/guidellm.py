@@ -57,6 +57,7 @@ class Benchmark(BaseModel):
     duration: Amount | None = None
     total: Count | None = at("metrics", "request_totals", "total")
     successful: Count | None = at("metrics", "request_totals", "successful")
+    output_tokens: Count | None = at("metrics", "output_token_count", "successful", "total_sum")
     metrics: dict[str, Any]
     requests: dict[str, list[Request] | None] = {}
 
@@ -104,6 +105,7 @@ def _land(place: str, document: Row, stage: Stage) -> Run:
         latencies,
         total_requests=benchmark.total,
         completed_requests=benchmark.successful,
+        details={"output_tokens": benchmark.output_tokens},
     )
     if 0 < len(rows) < (benchmark.total or 0):
         warnings.append(f"The report lists only {len(rows):,} of {benchmark.total:,} requests.")

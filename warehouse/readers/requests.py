@@ -48,6 +48,7 @@ def land_measured(
     summaries, for when it did not keep every request.
     """
     start = min((r["arrived_s"] for r in requests if r["arrived_s"] is not None), default=0)
+    cached = any(it["completed"] and it.get("cached_tokens") is not None for it in requests)
     for number, request in enumerate(requests):
         request["request_id"] = number
         if request["arrived_s"] is not None:
@@ -57,10 +58,10 @@ def land_measured(
         elif None not in (request["ttft_s"], request["e2e_s"]) and request["output_tokens"]:
             later = request["output_tokens"] - 1
             request["tpot_s"] = (request["e2e_s"] - request["ttft_s"]) / later if later else None
-        if request.get("cached_tokens") is not None and request["prompt_tokens"]:
-            request["hit_tokens"] = request["cached_tokens"]
+        if cached and request["completed"] and request["prompt_tokens"]:
+            # Some servers leave the figure out where it is zero.
+            request["hit_tokens"] = request["cached_tokens"] = request["cached_tokens"] or 0
             request["query_tokens"] = request["prompt_tokens"]
-    cached = any("hit_tokens" in request for request in requests)
     known.setdefault(
         "unavailable",
         "This source counts cached tokens, not blocks."

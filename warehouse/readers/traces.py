@@ -95,7 +95,7 @@ def _block_size(records: Records, lengths: Any, sizes: Any, given: int | None, u
     fitting = [1 << power for power in range(14) if not len(misfits(1 << power))]
     if len(fitting) == 1 and not given:
         return fitting[0]
-    cure = f"--block-size {fitting[0]} would fit." if fitting else "Check it, or give --block-size."
+    cure = f"`inferhouse run cache --block-size {fitting[0] if fitting else 'N'}` takes others."
     row = wrong[0]
     cause = f"{sizes[row]} ids do not cover {lengths[row]:,} tokens in blocks of {size}. {cure}"
     raise records.fault(row, cause)

@@ -39,6 +39,7 @@ class Benchmark(BaseModel):
     num_prompts: Count | None = None
     completed: Count
     failed: Count = 0
+    total_output_tokens: Count | None = None
     duration: Amount | None = None
     ttfts: list[Amount] = []
     itls: list[list[Amount]] = []
@@ -104,11 +105,12 @@ def _land(path: Path, document: Row, stage: Stage) -> Run:
         spec_drafted=result.spec_decode_draft_tokens,
         spec_accepted=result.spec_decode_accepted_tokens,
         details={
+            "output_tokens": result.total_output_tokens,
             "vllm_bench": {
                 key.rstrip(":"): value
                 for key, value in document.items()
                 if key.startswith("spec_decode") or not isinstance(value, list)
-            }
+            },
         },
     )
     settings = {key: folded[key] for key in SETTINGS if key in folded}
