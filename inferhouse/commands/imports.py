@@ -36,7 +36,7 @@ def import_(
         if not (runs := [(place, reader) for place, reader in entries if reader]):
             raise InputError(path, f"nothing here is a format that import reads: {discover.KNOWN}.")
         if others := [place for place, reader in entries if not reader]:
-            say(f"Passing over {len(others):,} files of no known format, such as {others[0]}.")
+            say(f"Passing over {len(others):,} unknown files or links, such as {others[0]}.")
         found += runs
 
     warehouse, failures = Warehouse(), []

@@ -1,11 +1,13 @@
 """Event logs that users already have."""
 
+import gzip
 import json
 import random
 import shutil
 from collections import Counter
 
 import pytest
+from support import ROOT
 
 from inferhouse.tasks.engine import p0
 from inferhouse.warehouse.readers.events import files
@@ -152,6 +154,52 @@ def test_planted_faults_are_found_within_each_replica(command, sql, log):
         {"worker": "worker-pid3", "step": 9, "fault": "diverged"},
     ]
     assert sql(K_COUNTS) == k_counts(one, two)
+
+
+@pytest.mark.parametrize("rank", [0, None])
+def test_rotated_logs_are_compared_and_a_stated_rank_always(rank, command, sql, log):
+    for role, pid, seed in (("scheduler", 1, 0), ("worker", 2, 0), ("worker", 3, 1)):
+        steps = enumerate(batches(seed), 2000)
+        folder = log(
+            role, pid, text="".join(line(role, pid, ks, step=n, dp_rank=rank) for n, ks in steps)
+        )
+    command("import", folder)
+    assert sql("SELECT diverged FROM spec_processes WHERE role = 'worker' ORDER BY process") == [
+        {"diverged": 0},
+        {"diverged": None if rank is None else 30},
+    ]
+
+
+def test_a_restart_is_not_a_second_replica(command, log):
+    log("scheduler", 1, batches(0), dp_rank=0)
+    command("import", log("scheduler", 2, batches(1, 5), dp_rank=0))
+    assert command("report", "latest", "--format=json").json["data_parallel"] == []
+
+
+def test_gzipped_copies_and_other_results_beside_the_logs(command, sql, log, tmp_path):
+    copied, older = batches(0), batches(1)
+    for pid, steps in ((1, copied[:10]), (2, older)):
+        plain = log("scheduler", pid, steps) / f"scheduler-pid{pid}.jsonl"
+        plain.with_suffix(".jsonl.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    log("scheduler", 1, copied[10:])
+    folder = log("scheduler", 2, batches(2))
+    shutil.copy(ROOT / "tests/cache/files/vllm_bench.json", folder)
+    (folder / "link").symlink_to(tmp_path)
+    assert f"such as {folder / 'link'}" in command("import", folder).err
+    assert sql(K_COUNTS) == k_counts(copied, older, batches(2))
+    assert sql("SELECT study FROM runs ORDER BY 1") == [
+        {"study": "cache"},
+        {"study": "speculation"},
+    ]
+
+
+def test_results_with_only_acceptance(command, log):
+    result = line("scheduler", 1, event=p0.STEP_RESULT, verified=[2, 2], accepted=[1, 2])
+    assert (
+        "75.0% of drafts were accepted."
+        in command("import", log("scheduler", 1, batches(0), result)).err
+    )
 
 
 def test_without_a_scheduler_one_worker_is_counted(command, sql, log):

@@ -41,19 +41,21 @@ WRONG_KINDS = (
 )
 
 
-def walk(path: Path) -> Iterator[tuple[Path, ModuleType | None]]:
-    """Each run at or under a path with its reader, and each other file with None.
-    A run's folder claims all that is beneath it.
+def walk(path: Path, among_logs: bool = False) -> Iterator[tuple[Path, ModuleType | None]]:
+    """Each run at or under a path with its reader, and each other file or link with None.
+    A run's folder claims all that is beneath it, except that one of logs claims only logs.
     """
     if not path.exists():
         raise InputError(path, "no such file or folder.")
     reader = next((reader for reader in READERS if reader.recognises(path)), None)
-    if reader or not path.is_dir():
+    if (reader or not path.is_dir()) and not (among_logs and reader is events):
         yield path, reader
-        return
-    for child in sorted(path.iterdir()):
-        if not child.name.startswith(".") and (child.is_file() or not child.is_symlink()):
-            yield from walk(child)
+    if path.is_dir() and reader in (None, events):
+        for child in sorted(path.glob("[!.]*")):
+            if child.is_symlink() and not child.is_file():
+                yield child, None
+            else:
+                yield from walk(child, among_logs or reader is events)
 
 
 def sources(path: Path, reader: ModuleType, **options: Any) -> list[Source]:

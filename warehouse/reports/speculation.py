@@ -113,12 +113,17 @@ SECTIONS = {
         "Load is a replica's rows over the mean. Where replicas step together, imbalance is a "
         "step's busiest rank over the mean, and the rows that the others lack become padding.",
         """
-        SELECT replica,
-            max(total_scheduled_rows) FILTER (process = replica) AS scheduled_rows,
+        WITH lives AS (
+            SELECT replica AS leader, max(COLUMNS('^dp_')),
+                max(total_scheduled_rows) FILTER (process = replica) AS total
+            FROM spec_processes WHERE {run} AND replica NOT NULL GROUP BY replica
+        )
+        SELECT min(leader) AS replica, sum(total)::BIGINT AS scheduled_rows,
             scheduled_rows / avg(scheduled_rows) OVER () AS load,
-            max(dp_imbalance) AS imbalance, max(dp_uneven_rows) AS uneven_rows,
-            max(dp_pad_rows) AS reported_pad_rows
-        FROM spec_processes WHERE {run} AND replica NOT NULL GROUP BY replica
+            weighted_avg(dp_imbalance, dp_steps) AS imbalance,
+            sum(dp_uneven_rows)::BIGINT AS uneven_rows,
+            sum(dp_pad_rows)::BIGINT AS reported_pad_rows
+        FROM lives GROUP BY coalesce(dp_rank::VARCHAR, leader)
         QUALIFY count(*) OVER () > 1 OR imbalance NOT NULL OR reported_pad_rows NOT NULL
         ORDER BY replica
         """,
@@ -147,9 +152,10 @@ def headline(data: Row) -> str:
     total = sum(row["request_steps"] for row in ks)
     said = [f"Over {total:,} request-steps, k averaged {mean_k:.2f}."]
     if summary["verified"]:
+        gain = summary["tokens_per_decode_step"]
         said.append(
-            f"{summary['acceptance_rate']:.1%} of drafts were accepted, for "
-            f"{summary['tokens_per_decode_step']:.2f} tokens a decoding step."
+            f"{summary['acceptance_rate']:.1%} of drafts were accepted"
+            + (f", for {gain:.2f} tokens a decoding step." if gain else ".")
         )
     elif summary["verified"] is None:
         said.append("These logs do not record acceptance.")

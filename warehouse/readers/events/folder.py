@@ -101,7 +101,13 @@ def _is_log(path: Path) -> bool:
 
 def _logs(path: Path) -> dict[str, Path]:
     folder, found = (path, sorted(path.rglob("*"))) if path.is_dir() else (path.parent, [path])
-    return {str(log.relative_to(folder)).removesuffix(".gz"): log for log in filter(_is_log, found)}
+    logs: dict[str, Path] = {}
+    for log in filter(_is_log, found):
+        # A gzipped log stands for the plain one, unless that is still here: a copy adds nothing.
+        plain = logs.setdefault((name := str(log.relative_to(folder))).removesuffix(".gz"), log)
+        if not start_of(plain).startswith(start_of(log)):
+            logs[name] = log
+    return logs
 
 
 def _earlier(path: Path, logs: dict[str, Path], warehouse: Warehouse) -> tuple[str, list[Segment]]:

@@ -2,24 +2,30 @@
 
 from collections import defaultdict
 
-from inferhouse.warehouse.duck import Row
+from inferhouse.warehouse.duck import Connection, Row
 
 SAMPLE_STEPS = 1000
-SAMPLE = f"""
+SAMPLE = """
     SELECT process, step, semantic_plan_digest FROM plans
-    WHERE step < {SAMPLE_STEPS} AND request_count > 0 AND semantic_plan_digest NOT NULL
+    WHERE step < list_max($ends) AND step < $ends[list_position($processes, process)]
+        AND request_count > 0 AND semantic_plan_digest NOT NULL
 """
 
 
-def assign(processes: list[Row], sample: list[tuple[str, int, str]]) -> dict[str, str | None]:
+def assign(processes: list[Row], db: Connection) -> dict[str, str | None]:
     """Each process's replica, named by the process that leads it: a scheduler, or the longest log
     of a rank that has none. None where that would be a guess.
     """
+    if not processes:
+        return {}
+    ends = {it["process"]: it["first_step"] + SAMPLE_STEPS for it in processes}
+    sample = db.execute(SAMPLE, {"processes": list(ends), "ends": list(ends.values())})
     plans: dict[str, dict[int, str]] = defaultdict(dict)
-    for process, step, digest in sample:
+    for process, step, digest in sample.fetchall():
         plans[process][step] = digest
     leaders = [it for it in processes if "scheduler" in it["role"].lower()]
     ranks = {leader["dp_rank"] for leader in leaders}
+    scheduled = ranks - {None}
     for it in sorted(processes, key=lambda it: -it["steps"]):
         if not ranks or (None not in ranks and it["dp_rank"] not in {None, *ranks}):
             leaders.append(it)
@@ -40,7 +46,7 @@ def assign(processes: list[Row], sample: list[tuple[str, int, str]]) -> dict[str
         scores = sorted((agreement(it, one), one["process"], one["dp_rank"]) for one in possible)
         best, leader, its_rank = scores[-1]
         runner_up = scores[-2][0] if len(scores) > 1 else -1
-        stated = rank is not None and rank == its_rank and best > 0
+        stated = rank is not None and rank == its_rank and (best > 0 or rank in scheduled)
         return leader if best > runner_up and (stated or best >= 0.5) else None
 
     return {it["process"]: leader_of(it) for it in processes}

@@ -50,7 +50,7 @@ def write(stage: Stage) -> list[str]:
             FROM steps GROUP BY process ORDER BY process
         """)
     )
-    replica = replicas.assign(processes, db.execute(replicas.SAMPLE).fetchall())
+    replica = replicas.assign(processes, db)
     leaders = [it for it in processes if replica[it["process"]] == it["process"]]
     _distribution(stage, leaders)
     [(events, corrupt, first)] = db.execute(f"""
