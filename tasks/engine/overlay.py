@@ -7,7 +7,6 @@ the log folder from the environment, and either can be left unset.
 import os
 import re
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +62,8 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
         if self.p0_policy and self.p0_policy.max_k and not self.num_spec_tokens:
             raise EngineError("The policy's max_k asks for drafts, and speculation is off.")
         self.p0_plan: p0.Plan | None = None
-        self.p0_counted: tuple[list[list[int]], list[str]] = [], []
-        self.p0_in_flight: deque[tuple[Any, list[list[int]]]] = deque()
+        self.p0_counted: tuple[object, object] = None, None
+        self.p0_in_flight: dict[int, tuple[Any, list[list[int]]]] = {}
         # Without this table vLLM pads some new requests with drafts that escape any cap.
         if not getattr(self, "dynamic_sd_lookup", None):
             self._draft_at_most(self.num_spec_tokens)
@@ -97,16 +96,20 @@ class Overlay(SyncScheduler):  # type: ignore[misc]
                 self.p0_plan, self.p0_answers = plan, [it._output_token_ids for it in requests]
                 self.p0_log.tell("replan", tuple(plan), [(it.p0_key, it.p0_k) for it in requests])
             self.p0_log.tell("schedule", started)
-            self.p0_in_flight.append((output, self.p0_answers))
+            self.p0_in_flight[id(output)] = output, self.p0_answers
         return output
 
     def update_from_output(self, scheduled: Any, ran: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (self.p0_log and self.p0_in_flight and self.p0_in_flight[0][0] is scheduled):
+        if not (self.p0_log and id(scheduled) in self.p0_in_flight):
             return super().update_from_output(scheduled, ran, *args, **kwargs)
-        _, answers = self.p0_in_flight.popleft()
-        if answers is not self.p0_counted[0] or ran.req_ids != self.p0_counted[1]:
-            self.p0_counted = answers, list(ran.req_ids)
-            self.p0_log.tell("recount", list(map(len, answers)), ran.req_ids)
+        while (oldest := next(iter(self.p0_in_flight))) != id(scheduled):
+            del self.p0_in_flight[oldest]  # vLLM drops queued steps as it recovers from a fault.
+            self.p0_log.tell("abandon")
+        _, answers = self.p0_in_flight.pop(oldest)
+        batch = ran.req_ids, ran.num_verified_tokens_per_req
+        if answers is not self.p0_counted[0] or batch != self.p0_counted[1]:
+            self.p0_counted = answers, (list(ran.req_ids), batch[1])
+            self.p0_log.tell("recount", list(map(len, answers)), *batch)
         sampled = list(map(len, ran.sampled_token_ids or ()))  # A stop token cuts these short.
         result = super().update_from_output(scheduled, ran, *args, **kwargs)
         self.p0_log.tell("result", list(map(len, answers)), sampled)

@@ -24,9 +24,9 @@ def create() -> int:
 
 
 class End(io.RawIOBase):
-    """`pause` waits a moment, and says whether the process at the other end has ended."""
+    """`pause` waits a moment. A reader's then says whether the writer has ended."""
 
-    def __init__(self, descriptor: int, pause: Callable[[], bool]) -> None:
+    def __init__(self, descriptor: int, pause: Callable[[], bool | None]) -> None:
         memory = memoryview(mmap.mmap(descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
         self.counts, self.ring, self.pause = memory[:HEADER].cast("q"), memory[HEADER:], pause
 
@@ -37,8 +37,8 @@ class End(io.RawIOBase):
             if (size := min(len(data), SIZE - at, SIZE - sent + taken)) > 0:
                 self.ring[at : at + size], data = data[:size], data[size:]
                 self.counts[SENT] = sent + size
-            elif self.pause():
-                raise BrokenPipeError("The event log's writer has stopped. Its error is above.")
+            else:
+                self.pause()
 
     def readable(self) -> bool:
         return True
@@ -55,7 +55,3 @@ class End(io.RawIOBase):
                 buffer[:size] = self.ring[at : at + size]
                 self.counts[TAKEN] = taken + size
                 return size
-
-    def refuse(self) -> None:
-        """Look full, so that the writer's next send finds out that nobody reads."""
-        self.counts[TAKEN] = -SIZE

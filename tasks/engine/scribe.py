@@ -21,7 +21,7 @@ from typing import Any, TextIO
 
 from . import p0, ring
 
-PAUSE_S = 0.05
+PAUSE_S, POLL_S = 0.05, 0.25
 WITHOUT_REFERENCES = 2  # The fastest version of marshal.
 ENCODE = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -48,16 +48,23 @@ class Log:
                 pass_fds=[memory],
                 start_new_session=True,  # Ctrl-C is for the engine.
             )
-        self.send = ring.End(memory, self._pause).send
+        self.send, self.polled_at = ring.End(memory, self._pause).send, 0.0
 
     def tell(self, *call: Any) -> None:
         """Call the `Scribe` method of this name, with these arguments."""
+        if (now := time.monotonic()) > self.polled_at + POLL_S:
+            self._poll()
         # Wrapped twice, so that the scribe reads it in one piece.
-        self.send(marshal.dumps(marshal.dumps((time.monotonic(), call), WITHOUT_REFERENCES)))
+        self.send(marshal.dumps(marshal.dumps((now, call), WITHOUT_REFERENCES)))
 
-    def _pause(self) -> bool:
+    def _poll(self) -> None:
+        self.polled_at = time.monotonic()
+        if (status := self.scribe.poll()) is not None:
+            raise BrokenPipeError(f"The event log's writer has stopped, with status {status}.")
+
+    def _pause(self) -> None:
         time.sleep(PAUSE_S)
-        return self.scribe.poll() is not None
+        self._poll()
 
 
 def _members(**fields: Any) -> str:
@@ -98,17 +105,22 @@ class Scribe:
         self._write("execute", planned, step=self.step, rank=rank)
         self.step += 1
 
-    def recount(self, lengths: list[int], ran: list[str]) -> None:
-        """Before a result of other requests than the last: their answers' lengths so far, and the
-        order in which the model ran them.
+    def abandon(self) -> None:
+        self.in_flight.popleft()
+
+    def recount(self, lengths: list[int], ran: list[str], verified: list[int] | None) -> None:
+        """Before a result unlike the last: its answers' lengths so far, the order in which the
+        model ran them, and their verified drafts if vLLM tells, which may be fewer than planned.
         """
         self.lengths, self.ran = lengths, ran
+        self.verified = dict(zip(ran, verified or (), strict=False))
 
     def result(self, after: list[int], sizes: list[int]) -> None:
         """Of the oldest step in flight: its answers' lengths, and the tokens sampled for each."""
         step, started, batch = self.in_flight.popleft()
         before, self.lengths = self.lengths, after
         sampled = map(dict(zip(self.ran, sizes, strict=False)).get, batch.names)
+        verified = map(self.verified.get, batch.names, batch.ks)
         emitted = list(map(sub, after, before))
         # Under async scheduling a step starts when the one before it ends.
         started, self.idle_at = max(started, self.idle_at), self.now
@@ -118,7 +130,7 @@ class Scribe:
             step=step,
             duration_s=self.now - started,
             # An ended request verifies nothing, and one cut at a stop token has no bonus token.
-            verified=[n and k for k, n in zip(batch.ks, emitted, strict=True)],
+            verified=[n and k for k, n in zip(verified, emitted, strict=True)],
             accepted=[n and n - (n == size) for n, size in zip(emitted, sampled, strict=True)],
             emitted=emitted,
             decoding=list(map(bool, before)),
@@ -137,10 +149,7 @@ def _pause() -> bool:
 if __name__ == "__main__":
     end, scribe = ring.End(int(sys.argv[1]), _pause), Scribe(json.loads(sys.argv[2]), sys.stdout)
     messages = io.BufferedReader(end, ring.SIZE)
-    try:
-        with suppress(EOFError):
-            while True:
-                scribe.now, (method, *facts) = marshal.loads(marshal.load(messages))
-                getattr(scribe, method)(*facts)
-    finally:
-        end.refuse()
+    with suppress(EOFError):
+        while True:
+            scribe.now, (method, *facts) = marshal.loads(marshal.load(messages))
+            getattr(scribe, method)(*facts)

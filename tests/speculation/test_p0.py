@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -60,26 +61,30 @@ def test_a_bad_policy_names_its_field(change, field, jsonl):
 
 @pytest.mark.parametrize("end", ["", "os.kill(os.getpid(), 9)"])
 def test_every_step_is_logged_however_the_engine_ends(end, tmp_path):
-    """The first request meets a stop token among its drafts, and the second has ended."""
+    """The first request has two of its drafts verified and stops at the second, and the other
+    has ended. The first step is lost in a fault.
+    """
     script = f"""if True:
         import os, pathlib
         from inferhouse.tasks.engine import p0, scribe
         log = scribe.Log(pathlib.Path(), "scheduler", None, 0)
         plan = p0.Plan.of(dict(a=4, b=1), dict(a=[7, 7, 7]))
         log.tell("replan", tuple(plan), [("x", 3), ("y", 0)])
-        log.tell("recount", [5, 0], ["b", "a"])
+        log.tell("schedule", 0)
+        log.tell("abandon")
+        log.tell("recount", [5, 0], ["b", "a"], [0, 2])
         for step in range(3000):
             log.tell("schedule", 0)
-            log.tell("result", [7 + 2 * step, 0], [1, 4])
+            log.tell("result", [7 + 2 * step, 0], [1, 3])
         {end}
     """
     # The scribe shares stderr, so this returns when it has ended too.
     assert not subprocess.run([sys.executable, "-c", script], cwd=tmp_path, stderr=-1).stderr
     [log] = tmp_path.glob("scheduler-pid*.jsonl")
     events = [json.loads(line) for line in log.open()]
-    assert [event["step"] for event in events] == sorted([*range(3000)] * 2)
+    assert [event["step"] for event in events] == sorted([0, *[*range(1, 3001)] * 2])
     assert events[-2]["spec_k_histogram"] == {"3": 1}
-    outcome = {"keys": ["x", "y"], "verified": [3, 0], "accepted": [2, 0], "emitted": [2, 0]}
+    outcome = {"keys": ["x", "y"], "verified": [2, 0], "accepted": [2, 0], "emitted": [2, 0]}
     assert events[-1].items() >= outcome.items()
 
 
@@ -102,6 +107,7 @@ def test_the_engine_hears_of_a_log_that_cannot_be_written(tmp_path, capfd):
     log.tell("replan", tuple(p0.Plan.of({"a": 1}, {})), [])
     log.tell("execute", 0, None)
     log.scribe.wait(30)
+    time.sleep(scribe.POLL_S)
     with pytest.raises(BrokenPipeError, match="writer has stopped"):
         log.tell("execute", 0, None)
     assert "No space left" in capfd.readouterr().err
