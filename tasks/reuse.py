@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from inferhouse.tasks import gpus
-from inferhouse.tasks.engine.job import PACKAGE, Job, Result
+from inferhouse.tasks.engine.job import FINISHED_SHARDS, PACKAGE, Job, Result
 from inferhouse.tasks.params import EngineParams
 from inferhouse.tasks.running import python_for
 from inferhouse.warehouse.readers.files import digest, digest_of
@@ -37,7 +37,7 @@ def take_over(job: Job, folder: Path, params: EngineParams, warehouse: Warehouse
         if run["status"] == "completed" and measures_time(job):
             return
         raw = warehouse.layout.raw(run["parts"])
-        if any(raw.glob("outputs/**/[0-9]*.npz")):
+        if any(raw.glob(FINISHED_SHARDS)):
             shutil.copytree(raw / "outputs", folder / "outputs")
             if run["status"] == "completed":
                 shutil.copy(raw / Result.FILE, folder)

@@ -15,7 +15,18 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from . import host
-from .job import END, PROGRESS, READY, EngineError, Job, Result, home_of, now, unfinished
+from .job import (
+    END,
+    FINISHED_SHARDS,
+    PROGRESS,
+    READY,
+    EngineError,
+    Job,
+    Result,
+    home_of,
+    now,
+    unfinished,
+)
 
 QUIET = ("DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS")
 
@@ -88,6 +99,7 @@ def main() -> str | None:
     home = home_of(folder, args.part)
     home.mkdir(parents=True, exist_ok=True)
     (home / Result.FILE).unlink(missing_ok=True)
+    resumed = any(folder.glob(FINISHED_SHARDS))
     try:
         if job.parts and not args.part:
             run_parts(job, folder, result)
@@ -98,6 +110,8 @@ def main() -> str | None:
     except Exception as error:
         traceback.print_exc()
         result.error = f"{type(error).__name__}: {error}"[:2000]
+    if resumed and not (args.fed or args.part):  # A parent judges that for itself.
+        result.load_s = result.run_s = None
     result.finished_at = now()
     result.versions |= host.versions()
     result.save(home)

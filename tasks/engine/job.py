@@ -19,6 +19,7 @@ from typing import Any, ClassVar, Self
 STUDIES = ("routing", "speculation", "judge", "cache")
 PACKAGE = "inferhouse_engine"
 PROMPTS = "prompts.jsonl"
+FINISHED_SHARDS = "outputs/**/[0-9]*.npz"
 PROGRESS = "inferhouse: done "
 READY, END = "inferhouse: ready", "end"
 SHARD_PROMPTS = 128

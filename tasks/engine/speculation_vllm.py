@@ -137,7 +137,8 @@ class Engine:
             drafter["num_speculative_tokens_per_batch_size"] = [
                 (widest + k if k else 1, widest + k, k) for k in range(most_k + 1)
             ]
-            sweeping = {"max_num_seqs": widest + most_k, "additional_config": {"p0_sweep": True}}
+            sweeping = {"max_num_seqs": widest + most_k}
+            job.engine_args.setdefault("additional_config", {})["p0_sweep"] = True
         self.server = Server(
             job,
             prompts,

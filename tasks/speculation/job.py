@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from inferhouse.tasks import models
 from inferhouse.tasks.engine.job import EngineError, Job
@@ -11,6 +10,7 @@ from inferhouse.tasks.engine.p0 import Policy
 from inferhouse.tasks.jobs import default_engine, new_job, pin_model, token_limit
 from inferhouse.tasks.shards import write_prompts
 from inferhouse.tasks.speculation.params import SpeculationParams
+from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InferhouseError
 from inferhouse.warehouse.readers.files import digest
 
@@ -19,6 +19,8 @@ DERIVED_K = 8
 
 
 def describe(params: SpeculationParams) -> Job:
+    if taken := params.engine_args().keys() & {"scheduler_cls", "worker_extension_cls"}:
+        raise InferhouseError(f"Leave out the engine argument {min(taken)}: the overlay uses it.")
     return new_job("speculation", params, params.model, params.engine or default_engine())
 
 
@@ -33,16 +35,21 @@ def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
     job.provenance["params"]["policy_fields"] = None if params.sweep else asdict(policy)
 
     model = pin_model(job)
-    drafter = _drafter(params, model, job.engine_args.pop("speculative_config", {}))
+    if not isinstance(given := job.engine_args.pop("speculative_config", {}), dict):
+        raise InferhouseError("speculative_config must be a JSON object.")
+    name = params.draft_model or (given.get("method") == "draft_model" and given.get("model"))
+    draft = models.locate(name, given.get("revision")) if name else None
+    drafter = _drafter(draft, model, given)
     drafter.setdefault("num_speculative_tokens", max(1, policy.max_k))
     sweep = params.sweep and job.engine == "vllm"
     if params.sweep and not sweep:
         job.provenance["warnings"] = ["No k was timed, since --sweep needs --engine vllm."]
     job.settings = {
         "speculative_config": drafter,
+        "draft_revision": draft and draft.revision,
         "most_k": max(DERIVED_K, drafter["num_speculative_tokens"]),
         "sweep": sweep,
-        "batch_sizes": sorted(set(params.batch_size)) or ([1, 8, 64] if sweep else [64]),
+        "batch_sizes": _batch_sizes(params, sweep, job.engine_args.pop("max_num_seqs", None)),
         "repeats": params.repeats if sweep else 1,
     }
     # Near the end of its context, vLLM would shorten drafts.
@@ -61,20 +68,25 @@ def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
     job.work = points if job.engine == "vllm" else job.settings["prompts"]
 
 
-def _drafter(params: SpeculationParams, target: models.Model, given: Any) -> dict[str, Any]:
+def _batch_sizes(params: SpeculationParams, sweep: bool, most: int | None) -> list[int]:
+    """The engine is sized for these, so that a point's label is the batch that really ran."""
+    if most and (widest := max(params.batch_size, default=0)) > most:
+        raise InferhouseError(f"--batch-size {widest} is over max_num_seqs. Lower it to {most}.")
+    usual = [min(size, most or size) for size in ([1, 8, 64] if sweep else [64])]
+    return sorted(set(params.batch_size or usual))
+
+
+def _drafter(draft: models.Model | None, target: models.Model, given: Row) -> Row:
     """vLLM's `speculative_config`, where what the user gave wins."""
-    if not isinstance(given, dict):
-        raise InferhouseError("speculative_config must be a JSON object.")
-    if params.draft_model:
-        draft = models.locate(params.draft_model)
-        drafter = {"method": "draft_model", "model": draft.name} | given
+    if draft:
+        drafter = {"method": "draft_model"} | given | {"model": draft.name}
         sizes = [it.config.get("vocab_size") for it in (draft, target)]
         if drafter["method"] == "draft_model" and sizes[0] != sizes[1]:
             raise InferhouseError(
                 f"The draft model has {sizes[0]} tokens and the model {sizes[1]}. "
                 "Choose a draft model with the same vocabulary."
             )
-        return drafter if Path(draft.name).is_dir() else {"revision": draft.revision} | drafter
+        return drafter if Path(draft.name).is_dir() else drafter | {"revision": draft.revision}
     if "model" in given or given.get("method", "ngram") != "ngram":
         return {"method": None} | given
     longest = given.get("prompt_lookup_max") or max(4, given.get("prompt_lookup_min", 0))

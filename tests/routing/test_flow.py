@@ -86,6 +86,7 @@ def test_an_interrupted_run_is_recorded_and_leaves_no_process(stop, sql, tiny_mo
     assert sql("SELECT status FROM runs") == [{"status": "cancelled"}]
 
 
+@pytest.mark.slow
 def test_an_emitted_job_runs_by_hand_and_lands_once(command, sql, tiny_model, jsonl, tmp_path):
     model, job = shutil.copytree(tiny_model("mixtral"), tmp_path / "m"), tmp_path / "job"
     command("run", "routing", "--model", model, "--corpus", jsonl(CORPUS), "--emit-job", job)
@@ -102,6 +103,11 @@ def test_an_emitted_job_runs_by_hand_and_lands_once(command, sql, tiny_model, js
     shard.write_bytes(whole)
     assert command("import", job).out == command("import", job).out
     assert sql("SELECT sum(tokens) AS n FROM expert_counts") == [{"n": 285 * 2 * 4}]
+
+    subprocess.run([sys.executable, "-c", script, "--model", moved], cwd=job, check=True)
+    command("import", job)
+    timed = sql("SELECT run_s NOT NULL AS timed FROM runs ORDER BY landed_at")
+    assert timed == [{"timed": True}, {"timed": False}]
 
 
 def test_engine_arguments_keep_their_types(command, tiny_model, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 from urllib.request import Request, urlopen
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import SMALL_VLLM, background, engine_args, free_port, healthy, wait_for
 
+from inferhouse.tasks.engine.job import Job
 from inferhouse.tasks.engine.p0 import Policy
 from inferhouse.tasks.engine.speculation_torch import ngram_reaches
 from inferhouse.tasks.engine.vllm_model import LOOPBACK
@@ -55,6 +57,28 @@ def test_the_plan_takes_only_gains_that_hold_in_every_repeat():
 def model(tiny_model):
     """With eight tokens to choose from, even random weights repeat themselves."""
     return tiny_model("llama", vocab_size=8, num_hidden_layers=1, bos_token_id=0, eos_token_id=None)
+
+
+def test_a_job_tells_its_draft_weights_and_real_batch_sizes(command, jsonl, model, tmp_path):
+    shutil.copytree(model, draft := tmp_path / "draft")
+    words = "run", "speculation", "--model", model, "--prompts", jsonl([{"token_ids": [1]}])
+    words += "--draft-model", draft, "--engine=vllm", "--sweep", "--engine-arg=max_num_seqs=16"
+
+    def emit(name):
+        command(*words, "--max-new-tokens=4", "--emit-job", tmp_path / name)
+        return Job.load(tmp_path / name).settings
+
+    first = emit("first")
+    assert first["batch_sizes"] == [1, 8, 16]
+    (draft / "model.safetensors").write_text("retrained")
+    assert emit("second") != first
+    for option, cause in {
+        "--batch-size=64": "over max_num_seqs",
+        "--engine-arg=scheduler_cls=mine": "the overlay uses it",
+        "--engine-arg=vllm.hf_token=hf_x": "Set HF_TOKEN",
+        "--engine-arg=max_num_seqs.x=1": "both a value and keys",
+    }.items():
+        assert cause in command(*words, option, "--emit-job", tmp_path / "no", fails=True).err
 
 
 @pytest.fixture
@@ -108,7 +132,8 @@ def test_derived_counts_equal_vllms(drafter, args, study, sql, jsonl, command, t
 
 @pytest.mark.slow
 def test_a_sweep_times_each_k_and_ends_in_a_plan(study, sql, command):
-    study("vllm", "--sweep", "--max-k=2", "--batch-size=1", "--batch-size=3", "--repeats=1")
+    options = "--sweep", "--max-k=2", "--batch-size=1", "--batch-size=3", "--repeats=1"
+    study("vllm", *options, "--engine-arg=additional_config.mine=1")
     assert sql("SELECT batch_size, k, differing_prompts AS d FROM spec_points") == [
         {"batch_size": size, "k": k, "d": 0} for size in (1, 3) for k in range(3)
     ]

@@ -28,11 +28,10 @@ def assign(counts: Grid, widths: Sequence[float], mean_bits: float) -> Grid:
 
 def expert_weights(config: Row) -> int:
     """Of one expert's three matrices."""
-    return (
-        3
-        * int(config["hidden_size"])
-        * int(config.get("moe_intermediate_size") or config["intermediate_size"])
-    )
+    inner = config.get("moe_intermediate_size") or config.get("intermediate_size")
+    if not (inner and config.get("hidden_size")):
+        raise InferhouseError("This config.json does not tell an expert's size. Give --mean-bits.")
+    return 3 * int(config["hidden_size"]) * int(inner)
 
 
 def plan(traffic: Traffic, widths: Sequence[float], mean_bits: float, weights: int | None) -> Row:
