@@ -1,5 +1,6 @@
 """Create the pools, deployments and automations on a Prefect server."""
 
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -22,12 +23,13 @@ from prefect.workers.process import ProcessWorker
 from inferhouse.flows import queues
 from inferhouse.flows.notices import REGRESSED
 from inferhouse.tasks.engine.job import STUDIES
+from inferhouse.tasks.progress import say
 from inferhouse.warehouse.duck import Row
 from inferhouse.warehouse.errors import InferhouseError, InputError
 from inferhouse.warehouse.readers.files import digest_of, validating
 
 BUILT_IN = Path(__file__).with_name("prefect.yaml")
-APPLIED = "inferhouse_deployments"
+APPLIED = "inferhouse_applied"
 HEARTBEAT_S = 30
 FOLDER_OR_ID = ("model", "draft_model", "adapter")
 PAYLOAD = """{"event": {{ event.event | tojson }}, "resource": {{ event.resource.id | tojson }},
@@ -48,14 +50,15 @@ def gather(own: Path | None, chores: dict[str, Row]) -> list[Row]:
     return found
 
 
-def apply(deployments: list[Row], webhook: str | None) -> bool:
-    """Whether anything had to change. What an earlier call applied, and this one lacks, goes."""
+def apply(deployments: list[Row], webhook: str | None, own: Path | None) -> bool:
+    """Whether anything had to change. Deployments that have left the file `own` are deleted."""
     wanted = digest_of(yaml.safe_dump([deployments, webhook, version("inferhouse")]))
     keys = [_key(it["name"], it["entrypoint"]) for it in deployments]
-    applied: Any = Variable.get(APPLIED, {"digest": None, "keys": []})
+    roster = f"inferhouse_file_{_key(socket.gethostname(), str(own and own.resolve()))}"
+    listed: Any = Variable.get(roster, [])
     with get_client(sync_client=True) as client:
-        present = {it.id: _key(it.name, it.entrypoint) for it in client.read_deployments()}
-        if applied["digest"] == wanted and all(key in present.values() for key in keys):
+        present = {_key(it.name, it.entrypoint): it for it in client.read_deployments()}
+        if (Variable.get(APPLIED), listed) == (wanted, keys) and present.keys() >= set(keys):
             return False
         template = ProcessWorker.get_default_base_job_template()
         for pool in ("gpu", "cpu"):
@@ -64,21 +67,22 @@ def apply(deployments: list[Row], webhook: str | None) -> bool:
                     WorkPoolCreate(name=pool, type="process", base_job_template=template)
                 )
         _deploy(deployments)
-        for deployment_id, key in present.items():
-            if key in applied["keys"] and key not in keys:
-                client.delete_deployment(deployment_id)
+        for key in (present.keys() & listed) - set(keys):
+            say(f"Deleting the deployment {present[key].name}, which has left {own}.")
+            client.delete_deployment(present[key].id)
         for name, automation in _automations(webhook).items():
             for old in client.read_automations_by_name(name):
                 client.delete_automation(old.id)
             if automation:
                 client.create_automation(AutomationCore(name=name, **automation))
-    Variable.set(APPLIED, {"digest": wanted, "keys": keys}, overwrite=True)
+    Variable.set(roster, [*keys], overwrite=True)
+    Variable.set(APPLIED, wanted, overwrite=True)
     return True
 
 
-def _key(name: str, entrypoint: str | None) -> str:
+def _key(*parts: str | None) -> str:
     """Short, since a Prefect variable holds 5,000 characters."""
-    return digest_of([name, entrypoint])[:8]
+    return digest_of(parts)[:8]
 
 
 def _load(path: Path) -> list[Row]:

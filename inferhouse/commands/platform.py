@@ -88,7 +88,7 @@ def up(
             server = "prefect", "server", "start", "--host=127.0.0.1", f"--port={port}"
             group.start("server", *server, ready_url=f"{url}/health")
         _reach_server()
-        changed = deployments.apply(wanted, webhook)
+        changed = deployments.apply(wanted, webhook, config)
         say(f"Applied {len(wanted)} deployments." if changed else "The deployments are unchanged.")
         group.start("worker", "inferhouse", "worker", "--every-queue")
         page = "inferhouse", "dashboard", f"--port={dashboard_port}"

@@ -30,7 +30,7 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
             for place, reader in discover.walk(entry) if entry.exists() else ():
                 key = str(place.relative_to(inbox))
                 state, age = _state(place)
-                before = seen.get(key, {"state": None, "runs": [], "files": []})
+                before = seen.get(key, {"state": None, "runs": []})
                 # Event logs never settle, and their reader leaves a half-written line for later.
                 waiting = (age < settle_s and reader is not events) or _unrun_job(place)
                 if waiting or state == before["state"] or not (reader or place == entry):
@@ -45,7 +45,7 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
                     continue
                 landed += runs
                 seen[key] = {"state": state, "runs": runs, "files": files}
-                if before["files"] and all(_starts_as(place, *it) for it in before["files"]):
+                if before.get("files") and all(_starts_as(place, *it) for it in before["files"]):
                     listed = {run_id for it in seen.values() for run_id in it["runs"]}
                     _delete_outgrown(set(before["runs"]) - listed, warehouse)
                 with whole(notes) as draft:

@@ -220,6 +220,9 @@ def test_only_its_own_deployments_go_when_they_leave_the_file(platform):
     client.create_deployment(client.read_deployment_by_name("routing/big").flow_id, "foreign")
     wanted = deployments.gather(None, {})
     with temporary_settings({"api.url": platform.url}):
-        assert [deployments.apply(wanted, None) for _ in range(2)] == [True, False]
+        deployments.apply(wanted, None, None)
+        assert client.read_deployment_by_name("routing/big")
+        own = platform.folder / "own.yaml"
+        assert [deployments.apply(wanted, None, own) for _ in range(2)] == [True, False]
     names = {it.name for it in client.read_deployments()}
     assert names == {"foreign", *(it["name"] for it in wanted)}
