@@ -13,12 +13,14 @@ from inferhouse.warehouse.snapshot import Snapshot
 
 SHARES = (80, 90, 95, 100)
 BYTES = {"fp8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
+KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num", "num_attention_groups")
 UNSIZED = {
     "Mamba or linear attention": (
         *("mamba_d_state", "ssm_state_size", "state_size", "hybrid_override_pattern"),
         *("linear_attn_config", "full_attention_interval", "linear_num_value_heads"),
     ),
-    "chunked attention": ("attention_chunk_size",),
+    "convolution layers": ("full_attn_idxs",),
+    "chunked or windowed attention": ("attention_chunk_size", "attention_window_size"),
     "a sparse-attention indexer": ("index_topk", "compress_ratios"),
     "layers that share or vary their KV": ("num_kv_shared_layers", "block_configs", "use_cla"),
     "cross attention": ("cross_attention_layers", "is_encoder_decoder"),
@@ -65,8 +67,10 @@ def layout(config: Row, dtype: str = "auto", tensor_parallel: int = 1) -> Layout
             # Each GPU keeps the whole latent.
             latent = config["kv_lora_rank"] + config["qk_rope_head_dim"]
             return Layout("MLA", layers, latent, dtype, tensor_parallel)
-        shared = config.get("num_key_value_heads") or (1 if config.get("multi_query") else heads)
-        key = config.get("head_dim") or config["hidden_size"] // heads
+        shared = next(filter(None, map(config.get, KV_HEADS)), heads)
+        if config.get("multi_query") and not config.get("new_decoder_architecture"):
+            shared = 1
+        key = config.get("head_dim") or config.get("kv_channels") or config["hidden_size"] // heads
     except KeyError as error:
         raise InferhouseError(
             f"The model's config.json has no {error}, so its KV cannot be sized."

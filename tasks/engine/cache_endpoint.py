@@ -55,6 +55,7 @@ class Engine(Replay):
             "max_tokens": new_tokens,
             "temperature": 0,
             "ignore_eos": True,
+            "cache_salt": str(self.job.settings["salt"]),
             "stream": True,
             "stream_options": {"include_usage": True},
         }

@@ -9,6 +9,10 @@ LLAMA_8B = {
     **{"num_hidden_layers": 32, "num_attention_heads": 32},
     **{"num_key_value_heads": 8, "hidden_size": 4096},
 }
+FALCON = {
+    **{"num_hidden_layers": 60, "num_attention_heads": 128},
+    **{"num_kv_heads": 8, "multi_query": True, "hidden_size": 8192},
+}
 DEEPSEEK_V3 = {
     **{"num_hidden_layers": 61, "num_attention_heads": 128},
     **{"kv_lora_rank": 512, "qk_rope_head_dim": 64},
@@ -23,6 +27,8 @@ DEEPSEEK_V3 = {
         (LLAMA_8B, "auto", 16, 16 * 1024),
         (LLAMA_8B | {"sliding_window": 4096, "use_sliding_window": False}, "auto", 1, 128 * 1024),
         (DEEPSEEK_V3, "auto", 8, 70_272),
+        (FALCON | {"new_decoder_architecture": True}, "auto", 1, 60 * 8 * 64 * 2 * 2),
+        (FALCON, "auto", 1, 60 * 64 * 2 * 2),
     ],
 )
 def test_bytes_for_a_token(config, dtype, gpus, size):
