@@ -194,6 +194,17 @@ def test_gzipped_copies_and_other_results_beside_the_logs(command, sql, log, tmp
     ]
 
 
+def test_a_longer_gzipped_copy_and_a_rotation_land_once(command, sql, log):
+    plain = log("scheduler", 1, batches(0)) / "scheduler-pid1.jsonl"
+    plain.with_suffix(".jsonl.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    command("import", log("scheduler", 1, batches(0)[:10]))
+    assert sql(K_COUNTS) == k_counts(batches(0))
+    plain.unlink()
+    command("import", log("scheduler", 1, batches(1)))
+    assert sql(K_COUNTS) == k_counts(batches(0), batches(1))
+
+
 def test_results_with_only_acceptance(command, log):
     result = line("scheduler", 1, event=p0.STEP_RESULT, verified=[2, 2], accepted=[1, 2])
     assert (

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -103,10 +104,17 @@ def _logs(path: Path) -> dict[str, Path]:
     folder, found = (path, sorted(path.rglob("*"))) if path.is_dir() else (path.parent, [path])
     logs: dict[str, Path] = {}
     for log in filter(_is_log, found):
-        # A gzipped log stands for the plain one, unless that is still here: a copy adds nothing.
-        plain = logs.setdefault((name := str(log.relative_to(folder))).removesuffix(".gz"), log)
-        if not start_of(plain).startswith(start_of(log)):
-            logs[name] = log
+        name = str(log.relative_to(folder)).removesuffix(".gz")
+        if (plain := logs.setdefault(name, log)) is log:
+            continue
+        # A plain log and its gzipped namesake: it was rotated, or one is a copy of the other.
+        starts = start_of(plain), start_of(log)
+        if not max(starts).startswith(min(starts)):
+            logs |= {name: log, f"{name} (anew)": plain}
+        else:
+            with suppress(InputError):  # gzip may still be writing it.
+                if LogFile(log, Segment(name, end_byte=plain.stat().st_size)).has_more():
+                    logs[name] = log
     return logs
 
 
