@@ -27,6 +27,13 @@ def test_precision_is_the_best_that_its_own_bits_can_buy(rng, mean_bits):
     assert (shares * 4**-bits).sum() == pytest.approx((4**-affordable @ shares.ravel()).min())
 
 
+def test_three_widths_are_all_in_the_headline(command, counts_file):
+    command("import", counts_file([[900, 60, 30, 10]]))
+    words = "plan", "precision", "latest", "--bits", 2, 4, 8, "--format=json", "--mean-bits"
+    assert "Keep 2 of 4 experts at 4 bits. They take 96.0%" in command(*words, 3).json["headline"]
+    assert "Give 3 more 4 bits." in command(*words, 5).json["headline"]
+
+
 @given(SEEDS, st.sampled_from([(4, 8, 1, None), (4, 16, 1, None), (4, 12, 2, 4), (1, 8, 1, None)]))
 def test_a_placement_is_valid(rng, shape):
     gpus, slots, nodes, groups = shape

@@ -43,19 +43,22 @@ def plan(traffic: Traffic, widths: Sequence[float], mean_bits: float, weights: i
             f"That budget is {mean_bits:.2f} bits a weight, which is under the lowest width."
         )
 
+    bits = assign(traffic.whole, widths, mean_bits)
+    top = max(bits.max(), widths[1])
+
     def scores(fitted: Grid, tried: Grid) -> Row:
-        high = assign(fitted, widths, mean_bits) == widths[-1]
+        high = assign(fitted, widths, mean_bits) >= top
         return {
             "covered_share": float(tried[high].sum() / tried.sum()),
             "by_chance_share": float(high.mean()),
         }
 
-    bits, score = assign(traffic.whole, widths, mean_bits), traffic.score(scores)
-    high = bits == widths[-1]
+    score, high = traffic.score(scores), bits == top
+    between = [f" Give {(bits == it).sum():,} more {it:g} bits." for it in widths[1:] if it < top]
     return {
-        "headline": f"Keep {high.sum():,} of {high.size:,} experts at {widths[-1]:g} bits. They "
+        "headline": f"Keep {high.sum():,} of {high.size:,} experts at {top:g} bits. They "
         f"take {score['covered_share']:.1%} of {traffic.phase or 'the'} traffic, where as many "
-        f"chosen blindly would take {score['by_chance_share']:.1%}.",
+        f"chosen blindly would take {score['by_chance_share']:.1%}.{''.join(between)}",
         "score": score
         | {
             "mean_bits": float(bits.mean()),
