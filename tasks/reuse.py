@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from dataclasses import asdict
 from pathlib import Path
+from zipfile import is_zipfile
 
 from inferhouse.tasks import gpus
 from inferhouse.tasks.engine.job import FINISHED_SHARDS, PACKAGE, Job, Result
@@ -39,6 +40,9 @@ def take_over(job: Job, folder: Path, params: EngineParams, warehouse: Warehouse
         raw = warehouse.layout.raw(run["parts"])
         if any(raw.glob(FINISHED_SHARDS)):
             shutil.copytree(raw / "outputs", folder / "outputs")
+            for shard in folder.glob(FINISHED_SHARDS):
+                if not is_zipfile(shard):  # A power cut can leave one empty.
+                    shard.unlink()
             if run["status"] == "completed":
                 shutil.copy(raw / Result.FILE, folder)
             job.provenance["reused_from"] = run["run_id"]

@@ -28,7 +28,7 @@ def write_prompts(
     evenly: bool = False,
 ) -> None:
     """Write the shards and a listing of the prompts, and describe them in `job`."""
-    limit = min(most_tokens, token_limit(job, model, new_tokens))
+    limit = min(most_tokens, token_limit(model, job.engine_args, new_tokens))
     read: Iterable[prompts.Prompt] = islice(prompts.read(corpus, model), most_prompts)
     if evenly:
         every = list(read)

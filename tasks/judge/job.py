@@ -56,19 +56,24 @@ def describe(params: JudgeParams) -> Job:
 def write_inputs(params: JudgeParams, job: Job, folder: Path) -> None:
     path = rows.locate(params.data, params.split)
     judge = judges.identify(params, "vllm" in job.parts)
-    extras = [judge.head, judge.adapter and judge.adapter / "adapter_model.safetensors"]
+    adapters = filter(None, [judge.adapter, judge.served.get("adapter")])
+    extras = [judge.head, *(Path(it, name) for it in adapters for name in judges.ADAPTER_FILES)]
     job.provenance["input_digest"] = digest(path, *filter(None, [*extras, params.template]))
     job.model, job.revision = judge.base_model, None if judge.head else job.revision
     model = pin_model(job)
     prompter = Prompter(judge, model.tokenizer, params.template)
+    limit = token_limit(model, job.engine_args.get("vllm", {}), 1)
     with status("Tokenising"), (folder / PROMPTS).open("w") as listing:
-        asked = list(_ask(params, path, prompter, token_limit(job, model, 1), job, listing))
+        asked = list(_ask(params, path, prompter, limit, job, listing))
     if not asked:
         raise InputError(path, "there are no rows in it to ask.")
 
     slot_tokens = prompter.slot_tokens({slot for it in asked for slot in it.slots})
+    dtype: str | None = params.reference_dtype
     if params.reference:
-        np.save(folder / REFERENCE, _reference(params, asked, len(slot_tokens)))
+        probs, saved_dtype = _reference(params, asked, len(slot_tokens))
+        np.save(folder / REFERENCE, probs)
+        dtype = dtype or saved_dtype
     row_ids = np.unique([it.row_id for it in asked])
     sample = np.random.default_rng(0).permutation(row_ids)[: params.reference_rows]
     asked.sort(key=lambda it: it.ids.tobytes())  # Shared prefixes stay in one shard.
@@ -91,7 +96,8 @@ def write_inputs(params: JudgeParams, job: Job, folder: Path) -> None:
         "longest_prompt": max(len(it.ids) for it in asked),
         "prompt_tokens": sum(len(it.ids) for it in asked),
         "generation_prompts": prompter.encode([prompter.wrap(text) for text in FREE_PROMPTS]),
-        **params.model_dump(include={"compile", "reference_dtype"}),
+        "compile": params.compile,
+        "reference_dtype": dtype,
     }
 
 
@@ -167,14 +173,16 @@ def _write_shard(path: Path, asked: list[Asked], width: int, sample: Any) -> Non
     )
 
 
-def _reference(params: JudgeParams, asked: list[Asked], width: int) -> Any:
-    """`probs` [rows, slots], where a row of NaN is one that the reference did not run."""
+def _reference(params: JudgeParams, asked: list[Asked], width: int) -> tuple[Any, str | None]:
+    """`probs` [rows, slots], where a row of NaN is one that the reference did not run, and the
+    dtype that it ran in if the file tells.
+    """
     path = params.reference
     try:
         with np.load(str(path)) as file:
-            if file.zip.getinfo("probs.npy").file_size > LARGEST_REFERENCE:
-                raise InputError(path, "its probs take over the limit of 1 GiB.")
-            probs = file["probs"].astype(float)
+            if max(it.file_size for it in file.zip.infolist()) > LARGEST_REFERENCE:
+                raise InputError(path, "an array in it takes over the limit of 1 GiB.")
+            probs, dtype = file["probs"].astype(float), str(file.get("dtype", "")) or None
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(path, f"not an .npz with an array named probs ({error}).") from error
     count = asked[-1].row_id + 1
@@ -190,4 +198,4 @@ def _reference(params: JudgeParams, asked: list[Asked], width: int) -> Any:
         if abs(probs[it.row_id, it.slots].sum() - 1) > 0.01:
             cause = f"its slots {it.slots.start} to {it.slots[-1]} do not sum to 1."
             raise InputError(f"{path}, row {it.row_id}", cause)
-    return probs
+    return probs, dtype

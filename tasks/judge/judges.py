@@ -10,6 +10,7 @@ from inferhouse.tasks.judge.params import JudgeParams
 from inferhouse.warehouse.errors import InferhouseError, InputError
 from inferhouse.warehouse.readers.files import json_documents, validating
 
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 FIRST_SLOTS = {"noul": 0, "score": 2, "choice": 8}
 SLOTS = 24
 PLAIN_TEMPLATE = """\
@@ -88,7 +89,7 @@ def _adapter(name: str | Path) -> Path:
             folder = Path(snapshot_download(str(name), allow_patterns="adapter_*"))
         except (OSError, ValueError) as error:
             raise InputError(name, "neither a folder nor an adapter on Hugging Face.") from error
-    for file in ("adapter_config.json", "adapter_model.safetensors"):
+    for file in ADAPTER_FILES:
         if not (folder / file).is_file():
             raise InputError(folder, f"a PEFT adapter needs {file}.")
     return folder.resolve()

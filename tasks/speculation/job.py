@@ -53,7 +53,7 @@ def write_inputs(params: SpeculationParams, job: Job, folder: Path) -> None:
         "repeats": params.repeats if sweep else 1,
     }
     # Near the end of its context, vLLM would shorten drafts.
-    room = token_limit(job, model, params.max_new_tokens + job.settings["most_k"])
+    room = token_limit(model, job.engine_args, params.max_new_tokens + job.settings["most_k"])
     write_prompts(
         params.prompts,
         model,

@@ -131,11 +131,12 @@ def test_a_bundle_gives_what_its_definition_says(model, bundle, judge, sql):
     assert ours["probs"] == pytest.approx((logits[8:10] / 2).softmax(0).tolist(), abs=1e-4)
 
 
-def test_a_sampled_reference_exports_and_reads_back(model, judge, command, tmp_path):
+def test_a_sampled_reference_exports_and_reads_back(model, judge, command, sql, tmp_path):
     assert judge(model, "--reference-rows=5")["agreement"][0]["n"] == 5
     command("export", "latest", "--to=npz", "--out", out := tmp_path / "reference.npz")
     assert np.load(out)["probs"].shape == (13, 24)
     report = judge(model, "--reference", out)
+    assert sql("SELECT DISTINCT dtype FROM judge_engines") == [{"dtype": "float32"}]
     assert (report["agreement"][0]["n"], report["results"]["reference"]["load_s"]) == (5, None)
     assert report["agreement"][0]["max_abs_dp"] < 1e-4
 

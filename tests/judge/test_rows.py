@@ -27,6 +27,12 @@ def test_targets(row, expected):
     assert rows.Question.model_validate(row).target == expected
 
 
+def test_rows_must_fit_the_length_that_vllm_serves(command, jsonl, tiny_model, tmp_path):
+    words = "run", "judge", "--model", tiny_model("llama"), "--data", jsonl([CHOICE])
+    options = "--engine=vllm", "--engine-arg=max_model_len=9", "--emit-job", tmp_path / "job"
+    assert "tokens, where 8 fit" in command(*words, *options, fails=True).err
+
+
 def test_every_format_gives_the_same_rows(tmp_path, jsonl):
     data = [CHOICE | {"target": "blue"}, CHOICE | {"state": "two\nlines, one cell", "target": None}]
     pd.DataFrame(data).to_parquet(tmp_path / "dev.parquet")

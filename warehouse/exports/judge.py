@@ -11,7 +11,7 @@ from inferhouse.warehouse.tables.runs import Run
 
 
 def npz(db: Snapshot, run: Run, out: Path, engine: str = "reference") -> None:
-    """`probs` [rows, 24 or more slots], with NaN in the rows that the engine did not answer."""
+    """`probs` [rows, 24 or more slots], with NaN in unanswered rows, and the engine's `dtype`."""
     answers = db.execute(
         "SELECT row_id, first_slot, probs FROM decisions JOIN judge_rows USING (row_id) "
         "WHERE engine = $engine",
@@ -24,8 +24,9 @@ def npz(db: Snapshot, run: Run, out: Path, engine: str = "reference") -> None:
     for row, first, own in answers:
         probs[row] = 0
         probs[row, first : first + len(own)] = own
+    [ran] = db.rows("SELECT dtype FROM judge_engines WHERE engine = $engine", engine=engine)
     with whole(out) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, probs=probs)
+        np.savez_compressed(file, probs=probs, dtype=ran["dtype"] or "")
 
 
 FORMATS = {"npz": npz}

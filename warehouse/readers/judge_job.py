@@ -53,7 +53,8 @@ def land(folder: Path, job: Job, _result: Result, stage: Stage) -> list[str]:
     answers = {part: _answers(folder, job, part, active.shape) for part in job.parts}
     if (folder / REFERENCE).exists():
         given = np.load(folder / REFERENCE)[row_id, : active.shape[1]]
-        answers = {"reference": (np.where(first[:, None], given, np.nan), {})} | answers
+        facts = {"dtype": job.settings["reference_dtype"]}
+        answers = {"reference": (np.where(first[:, None], given, np.nan), facts)} | answers
     engines, found = [], []
     for engine, (probs, facts) in answers.items():
         probs = np.where(active, probs, 0)

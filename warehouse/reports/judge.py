@@ -115,7 +115,7 @@ def measure(db: Snapshot, run: Run) -> Row:
 
 
 def _within_rounding(found: Row, dtype: str, reference_dtype: str | None) -> bool:
-    """A reference from a file may have been computed in 16 bits."""
+    """A reference whose file tells no dtype may have been computed in 16 bits."""
     key, most = ROUNDING["float32" if dtype == reference_dtype == "float32" else "16 bits"]
     return bool(found[key] <= most)
 
