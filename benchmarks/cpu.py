@@ -13,7 +13,7 @@ from inferhouse.flows.demo import MOE_MODEL
 
 def routing():
     timed(INFERHOUSE, "run", "routing", "--model", MOE_MODEL, "--emit-job", job := f"{scratch}/job")
-    return "routing.py", job, "--paths", "router-logits", "torch"
+    return "routing.py", job, "--paths", "router-logits", "torch", "cpu-limit"
 
 
 def scale():

@@ -1,6 +1,6 @@
 """Tokens per second of a routing job, beside bare vLLM and beside transformers' router logits.
 
-    python benchmarks/routing.py [JOB] [--paths vllm bare-vllm torch router-logits]
+    python benchmarks/routing.py [JOB] [--paths vllm bare-vllm torch router-logits cpu-limit]
 
 Each path is a process of its own on the job's prompts and settings, and start-up is left out.
 JOB is a folder from `inferhouse run routing --emit-job`. The default is the GPU job of the docs.
@@ -11,6 +11,8 @@ import shutil
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +85,22 @@ def router_logits(job, prompts):
     return time.perf_counter() - start
 
 
-BASELINES = {"bare-vllm": bare_vllm, "router-logits": router_logits}
+def cpu_limit(job, prompts):
+    """The layers' matrix products alone, at the best rate of a large one in either library."""
+    import torch
+
+    model, _ = (torch_model := engine("torch_model")).load(job)
+    share = model.config.num_experts_per_tok / job.settings["experts"]
+    layers = model.get_decoder().layers.named_parameters()
+    weights = sum(it.numel() * (share if ".experts." in name else 1) for name, it in layers)
+    square = torch.randn(2048, 2048)
+    product = partial(torch.nn.functional.linear, square, square)
+    ways = product, torch_model.inference()(product)
+    best = min(min(timeit.repeat(way, number=1, repeat=20)) for way in ways)
+    return best * weights * sum(map(len, prompts)) / 2048**3
+
+
+BASELINES = {"bare-vllm": bare_vllm, "router-logits": router_logits, "cpu-limit": cpu_limit}
 
 
 def ours(folder, name):
