@@ -25,6 +25,12 @@ def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     yield batch
 
 
+def pad(prompts: list[Tokens]) -> torch.Tensor:
+    """[prompts, longest prompt], with -1 to the left of the shorter ones."""
+    rows = [torch.from_numpy(prompt).long() for prompt in prompts]
+    return torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left")
+
+
 @dataclass
 class Generated:
     real: torch.Tensor
@@ -54,8 +60,7 @@ class Greedy:
 
     @torch_model.inference()
     def generate(self, prompts: list[Tokens]) -> Generated:
-        rows = [torch.from_numpy(prompt).long() for prompt in prompts]
-        padded = torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left").to(self.model.device)
+        padded = pad(prompts).to(self.model.device)
         real = padded >= 0
         output = self.model.generate(padded.clamp(min=0), attention_mask=real.long())
         tokens = output[:, padded.shape[1] :]

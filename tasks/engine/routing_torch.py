@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from . import torch_model
-from .greedy import Greedy
+from .greedy import Greedy, pad
 from .job import SHARD_PROMPTS, EngineError, Job
 from .prompts import WARM_UP, read_prompts
 from .routing import Counts
@@ -50,6 +50,8 @@ class Engine:
             if settings["saliency"]:
                 module.register_forward_pre_hook(_one_choice_a_row)
                 module.register_forward_hook(partial(self._weigh, layer))
+            elif self.device.type == "cpu":
+                module.forward = partial(self._skip_padding, module.forward)
         self.top_k = 0
         self.tally = Tally(SHARD_PROMPTS, len(experts), job.settings["experts"], self.device)
         self.norms = deepcopy(self.tally) if settings["saliency"] else None
@@ -74,6 +76,14 @@ class Engine:
         self.calls[layer][-1] += (choices.float().norm(dim=-1).to(self.device),)
         return choices.sum(1)
 
+    def _skip_padding(self, experts: Any, *args: torch.Tensor, **kwargs: Any) -> Any:
+        """Nothing reads a padding row's output, and on a CPU it costs as much as any other."""
+        if len(args[0]) != len(self.real) or self.real.all():
+            return experts(*args, **kwargs)
+        output = torch.zeros_like(args[0])
+        output[self.real] = experts(*(rows[self.real] for rows in args), **kwargs)
+        return output
+
     def _count(self, prompts: list[NDArray[np.int32]]) -> Generator[int, None, Counts]:
         tokens = np.array([(len(prompt), 0) for prompt in prompts])
         for batch in self.greedy.batches(prompts):
@@ -85,6 +95,7 @@ class Engine:
 
     def _generate(self, prompts: list[NDArray[np.int32]], slots: list[int]) -> list[int]:
         """Tally one batch, and return how many tokens each prompt decoded."""
+        self.real: torch.Tensor = pad(prompts).flatten() >= 0
         output = self.greedy.generate(prompts)
         real, live = output.real, output.fed
         prefill = 2 * torch.tensor(slots, device=self.device)[:, None]
