@@ -1,4 +1,4 @@
-"""Every CPU benchmark, in about 25 minutes. It needs the development install, Chromium, and the
+"""Every CPU benchmark, in about 30 minutes. It needs the development install, Chromium, and the
 folder of real inputs.
 """
 

@@ -16,6 +16,7 @@ from support import COMMAND, ROOT, unavailable
 from inferhouse import cli
 from inferhouse.warehouse.store import Warehouse
 
+os.environ["OMP_WAIT_POLICY"] = "passive"  # Or one test's idle threads spin on the other's core.
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 
