@@ -163,9 +163,9 @@ def test_a_writer_that_stalled_past_a_removal_does_not_land_unseen(warehouse, la
 
 
 def test_a_foreign_folder_is_refused(warehouse, command, tmp_path):
-    (tmp_path / "index" / "2023").mkdir(parents=True)
-    assert "has index/ but no" in command("runs", "--warehouse", tmp_path, fails=True).err
     (marker := warehouse.layout.root / "format.json").write_text("{")
     assert "format.json is damaged" in command("runs", fails=True).err
     marker.unlink()
     assert "not a warehouse" in command("runs", fails=True).err
+    (tmp_path / "index" / "2023").mkdir(parents=True)
+    assert "has index/ but no" in command("runs", "--warehouse", tmp_path, fails=True).err
