@@ -12,6 +12,7 @@ from inferhouse.commands.summary import announce
 from inferhouse.tasks.progress import say, status
 from inferhouse.warehouse.errors import InferhouseError, InputError
 from inferhouse.warehouse.store import Warehouse
+from inferhouse.warehouse.text import counted
 
 
 def import_(
@@ -36,7 +37,7 @@ def import_(
         if not (runs := [(place, reader) for place, reader in entries if reader]):
             raise InputError(path, f"nothing here is a format that import reads: {discover.KNOWN}.")
         if others := [place for place, reader in entries if not reader]:
-            say(f"Passing over {len(others):,} unknown files or links, such as {others[0]}.")
+            say(f"Passing over {counted(len(others), 'unknown file')}, such as {others[0]}.")
         found += runs
 
     warehouse, failures = Warehouse(), []

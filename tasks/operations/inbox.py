@@ -47,7 +47,7 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
                 seen[key] = {"state": state, "runs": runs, "files": files}
                 if before.get("files") and all(_starts_as(place, *it) for it in before["files"]):
                     listed = {run_id for it in seen.values() for run_id in it["runs"]}
-                    _delete_outgrown(set(before["runs"]) - listed, warehouse)
+                    _delete_outgrown(set(before["runs"]) - listed, place, warehouse)
                 with whole(notes) as draft:
                     draft.write_text(json.dumps(seen))
     warehouse.tidy()
@@ -76,11 +76,12 @@ def _digest(path: Path, size: int) -> str:
         return digest_of_next(file, size)
 
 
-def _delete_outgrown(run_ids: set[str], warehouse: Warehouse) -> None:
-    """Their files have only grown, so a newer run has all that they had, except for labels."""
+def _delete_outgrown(run_ids: set[str], place: Path, warehouse: Warehouse) -> None:
+    """A newer run has all that they had, unless they came from elsewhere or were labelled."""
     for run_id in run_ids:
-        run = warehouse.snapshot(run_id).head(run_id)
-        if run and run.status == "completed" and not (run.name or run.tags):
+        if not (run := warehouse.snapshot(run_id).head(run_id)) or run.commits > 1 or run.tags:
+            continue
+        if Path(run.source or "").is_relative_to(place.resolve()):
             warehouse.delete(run)
 
 

@@ -48,10 +48,8 @@ def write_inputs(params: RoutingParams, job: Job, folder: Path) -> None:
         )
     corpus = params.corpus or BUILT_IN_CORPUS
     if params.mixes:
-        corpus, limit = (
-            folder / "corpus.jsonl",
-            token_limit(model, job.engine_args, params.max_new_tokens),
-        )
+        corpus = folder / "corpus.jsonl"
+        limit = token_limit(model, job.engine_args, params.max_new_tokens)
         job.provenance["warnings"] = write_mix(params, model, limit, corpus)
     job.provenance["input_digest"] = digest(corpus)
     size = params.shard_size or (

@@ -95,7 +95,7 @@ def _block_size(records: Records, lengths: Any, sizes: Any, given: int | None, u
     fitting = [1 << power for power in range(14) if not len(misfits(1 << power))]
     if len(fitting) == 1 and not given:
         return fitting[0]
-    cure = f"`inferhouse run cache --block-size {fitting[0] if fitting else 'N'}` takes others."
+    cure = f"Check it, or use `inferhouse run cache --block-size {[*fitting, 'N'][0]}`."
     row = wrong[0]
     cause = f"{sizes[row]} ids do not cover {lengths[row]:,} tokens in blocks of {size}. {cure}"
     raise records.fault(row, cause)
