@@ -215,7 +215,8 @@ def test_a_killed_worker_takes_its_run_along(platform):
         own.resume()
 
 
-def test_only_its_own_deployments_go_when_they_leave_the_file(platform):
+def test_only_its_own_deployments_go_when_they_leave_the_file(platform, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", platform.url)
     client = platform.client
     client.create_deployment(client.read_deployment_by_name("routing/big").flow_id, "foreign")
     wanted = deployments.gather(None, {})
