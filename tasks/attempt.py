@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import JSONDecodeError
 from pathlib import Path
 
 import duckdb
 
 from inferhouse.tasks.engine.job import Job, Result, now
 from inferhouse.tasks.progress import say, status
-from inferhouse.warehouse.errors import InferhouseError, InputError, RunFailedError, explain
+from inferhouse.warehouse.errors import InferhouseError, RunFailedError, explain
 from inferhouse.warehouse.layout import KEEP
 from inferhouse.warehouse.readers import job as job_reader
 from inferhouse.warehouse.store import Warehouse
@@ -48,20 +47,29 @@ def attempt(job: Job, warehouse: Warehouse) -> Iterator[Path]:
 def recover(warehouse: Warehouse) -> list[str]:
     """Clear away what killed processes left in staging, and record their studies as failed."""
     reason = "Its process was killed, or the disk was full. Run it again to resume."
-    landed = []
-    for folder in warehouse.layout.abandoned():
-        if not (folder / KEEP).exists():
-            continue
-        try:
-            landed.append(
-                land(folder, warehouse)
-                if _has_landed(folder, warehouse)
-                else _land_failed(folder, warehouse, reason, now())
-            )
-        except (InputError, JSONDecodeError, FileNotFoundError) as error:  # After a power cut.
-            say(f"What a killed run left in {folder} is unreadable, and is cleared: {error}")
-            (folder / KEEP).unlink()
-    return landed
+    return [
+        land(folder, warehouse)
+        if _has_landed(folder, warehouse)
+        else _land_failed(folder, warehouse, reason, now())
+        for folder in warehouse.layout.abandoned()
+        if (folder / KEEP).exists() and _readable(folder)
+    ]
+
+
+def _readable(folder: Path) -> bool:
+    """A power cut can leave its records empty. The folder is then no longer kept."""
+    try:
+        Job.load(folder)
+        _result(folder)
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        say(f"What a killed run left in {folder} is unreadable, and is cleared: {error}")
+        (folder / KEEP).unlink()
+        return False
+    return True
+
+
+def _result(folder: Path) -> Result:
+    return Result.load(folder) if (folder / Result.FILE).exists() else Result()
 
 
 def _has_landed(folder: Path, warehouse: Warehouse) -> bool:
@@ -73,7 +81,7 @@ def _has_landed(folder: Path, warehouse: Warehouse) -> bool:
 def _land_failed(
     folder: Path, warehouse: Warehouse, reason: str, started_at: str, cancelled: bool = False
 ) -> str:
-    result = Result.load(folder) if (folder / Result.FILE).exists() else Result()
+    result = _result(folder)
     result.error, result.cancelled = reason, cancelled
     result.started_at, result.finished_at = started_at, now()
     result.save(folder)
