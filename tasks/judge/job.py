@@ -56,8 +56,8 @@ def describe(params: JudgeParams) -> Job:
 def write_inputs(params: JudgeParams, job: Job, folder: Path) -> None:
     path = rows.locate(params.data, params.split)
     judge = judges.identify(params, "vllm" in job.parts)
-    adapters = filter(None, [judge.adapter, judge.served.get("adapter")])
-    extras = [judge.head, *(Path(it, name) for it in adapters for name in judges.ADAPTER_FILES)]
+    adapters = sorted({Path(it) for it in (judge.adapter, judge.served.get("adapter")) if it})
+    extras = [judge.head, *(it / name for it in adapters for name in judges.ADAPTER_FILES)]
     job.provenance["input_digest"] = digest(path, *filter(None, [*extras, params.template]))
     job.model, job.revision = judge.base_model, None if judge.head else job.revision
     model = pin_model(job)

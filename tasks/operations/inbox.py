@@ -35,7 +35,7 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
                 waiting = (age < settle_s and reader is not events) or _unrun_job(place)
                 if waiting or state == before["state"] or not (reader or place == entry):
                     continue
-                files = [] if reader is events else _files(place)
+                files = [] if reader in (None, events) else _files(place)
                 try:
                     runs = _land(place, reader, warehouse)
                 except Exception as error:
@@ -45,9 +45,10 @@ def sweep(inbox: Path, warehouse: Warehouse, settle_s: float) -> list[str]:
                     continue
                 landed += runs
                 seen[key] = {"state": state, "runs": runs, "files": files}
-                if before.get("files") and all(_starts_as(place, *it) for it in before["files"]):
-                    listed = {run_id for it in seen.values() for run_id in it["runs"]}
-                    _delete_outgrown(set(before["runs"]) - listed, place, warehouse)
+                gone = set(before["runs"]).difference(*(it["runs"] for it in seen.values()))
+                earlier = before.get("files")
+                if gone and earlier and all(_starts_as(place, *it) for it in earlier):
+                    _delete_outgrown(gone, place, warehouse)
                 with whole(notes) as draft:
                     draft.write_text(json.dumps(seen))
     warehouse.tidy()
